@@ -1,0 +1,1 @@
+"""One layer in, one TOSA basic block out."""

@@ -1,0 +1,1 @@
+"""A schedule to a command stream."""

@@ -1,0 +1,231 @@
+"""NPU operations: what legalisation produces and scheduling consumes.
+
+An operation says exactly what the hardware computes over a whole feature map. It says nothing
+of stripes, blocks, layouts or addresses.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosa_lower.ports import Array, Port
+
+Hwc = tuple[int, int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Storage for one tensor. Several operations may each write a part; none is written twice."""
+
+    name: str
+    shape: Hwc
+    itemsize: int
+    data: Array | None = None
+    """The contents of a constant."""
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.itemsize
+
+    @property
+    def strides(self) -> Hwc:
+        return self.shape[1] * self.shape[2], self.shape[2], 1
+
+
+@dataclass(frozen=True)
+class View:
+    """A feature map: element (y, x, c) is at `offset + y*strides[0] + x*strides[1] + c`.
+
+    Positions count elements of the buffer as if it were dense NHWC. Strides may be negative or
+    overlap; the hardware has none for channels.
+    """
+
+    buffer: Buffer
+    shape: Hwc
+    offset: int
+    strides: tuple[int, int]
+    signed: bool = True
+    zero_point: int = 0
+
+    @classmethod
+    def whole(cls, buffer: Buffer, signed: bool = True, zero_point: int = 0) -> "View":
+        return cls(buffer, buffer.shape, 0, buffer.strides[:2], signed, zero_point)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"{'i' if self.signed else 'u'}{self.buffer.itemsize}")
+
+    def box(self) -> "Box | None":
+        """The view in the buffer's own coordinates, if it keeps the buffer's axes.
+
+        Only a buffer whose views are all boxes can roll or be stored in bricks.
+        """
+        row, column, _ = self.buffer.strides
+        y, rest = divmod(self.offset, row)
+        origin = (y, *divmod(rest, column))
+        steps = []
+        for size, stride, unit in zip(self.shape, self.strides, (row, column), strict=False):
+            if size > 1 and (stride <= 0 or stride % unit):
+                return None
+            steps.append(stride // unit if size > 1 else 1)
+        extents = zip(origin, self.shape, (*steps, 1), self.buffer.shape, strict=True)
+        inside = all(start + (size - 1) * step < limit for start, size, step, limit in extents)
+        return Box(origin, (steps[0], steps[1])) if inside else None
+
+
+class Box(NamedTuple):
+    origin: Hwc
+    steps: tuple[int, int]
+
+
+class Rounding(IntEnum):
+    DOUBLE = 0
+    NATURAL = 2
+
+
+class Upscale(IntEnum):
+    NONE = 0
+    NEAREST = 1
+    ZEROS = 2
+
+
+class Scale(NamedTuple):
+    multiplier: int = 1
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class Window:
+    """Pairs are (y, x). Padding counts upscaled pixels.
+
+    Padding after the map is implied: whatever the last window reaches beyond the upscaled IFM.
+    """
+
+    kernel: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    dilation: tuple[int, int] = (1, 1)
+    pad_before: tuple[int, int] = (0, 0)
+    upscale: Upscale = Upscale.NONE
+
+    def span(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilation[axis] + 1
+
+    def reach(self, axis: int, start: int, stop: int) -> tuple[int, int]:
+        """The upscaled IFM positions that outputs start..stop read; outside the map is padding."""
+        first = start * self.stride[axis] - self.pad_before[axis]
+        return first, first + (stop - start - 1) * self.stride[axis] + self.span(axis)
+
+
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """The output stage after the zero point: a clamp, or a table over the whole range."""
+
+    clamp: tuple[int, int] | None = None
+    table: Array | None = None
+    """As SHRAM holds it: 256 int8; 256 int32 (int8 range, 32-bit OFM); 512 int32 (int16)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Bias, multiplier and shift of each output channel."""
+
+    bias: Array
+    multiplier: Array
+    shift: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operation:
+    ifm: View
+    ofm: View
+    rounding: Rounding = Rounding.NATURAL
+    activation: Activation = field(default_factory=Activation)
+    sources: tuple[str, ...] = ()
+    """The nodes of the user's model that this computes."""
+    copy_cause: str = ""
+    """Why data is moved, when the operation computes nothing."""
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return (self.ifm,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Convolution(Operation):
+    window: Window
+    weights: Array
+    """[outputs, height, width, inputs], zero point removed. Depthwise has one input.
+
+    Operations that hold the same array object share its encoded form.
+    """
+    records: Records
+    depthwise: bool = False
+
+
+class PoolKind(IntEnum):
+    MAX = 0
+    AVERAGE = 1
+    REDUCE_SUM = 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pool(Operation):
+    """A padded AVERAGE is divided by the hardware, so every piece of it must touch padding."""
+
+    kind: PoolKind
+    window: Window = field(default_factory=Window)
+    scale: Scale = field(default_factory=Scale)
+    records: Records | None = None
+    """Replaces `scale` in an unpadded AVERAGE."""
+
+
+class ElementwiseKind(IntEnum):
+    MUL = 0
+    ADD = 1
+    SUB = 2
+    MIN = 3
+    MAX = 4
+    LRELU = 5
+    ABS = 6
+    CLZ = 7
+    SHR = 8
+    SHL = 9
+
+
+class OperandMode(IntEnum):
+    """How ADD and SUB scale their operands, named as they stand after any swap."""
+
+    MULTIPLY_BOTH = 0
+    RESCALE_A = 1
+    RESCALE_B = 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Elementwise(Operation):
+    kind: ElementwiseKind
+    ifm2: View | None = None
+    """Has the OFM's shape, with 1 on broadcast axes."""
+    scalar: int | None = None
+    """An 8- or 16-bit second operand of the IFM's type, with no zero point."""
+    swapped: bool = False
+    scale: Scale = field(default_factory=Scale)
+    operand_mode: OperandMode = OperandMode.MULTIPLY_BOTH
+    operand_rounding: Rounding = Rounding.NATURAL
+    opa: Scale = field(default_factory=Scale)
+    opb: int = 1
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return (self.ifm,) if self.ifm2 is None else (self.ifm, self.ifm2)
+
+
+@dataclass(frozen=True)
+class Network:
+    """Operations in a valid order. Each port is the whole of its own buffer, dense NHWC."""
+
+    operations: tuple[Operation, ...]
+    inputs: tuple[tuple[Port, Buffer], ...]
+    outputs: tuple[tuple[Port, Buffer], ...]

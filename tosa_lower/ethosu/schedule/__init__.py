@@ -1,0 +1,1 @@
+"""Order, stripes, blocks, weight staging and addresses."""

@@ -1,0 +1,1 @@
+"""Decodes, checks, runs and times a command stream."""

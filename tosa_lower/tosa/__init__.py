@@ -1,0 +1,1 @@
+"""TOSA operators and blocks: building, checking, reading and writing."""

@@ -1,0 +1,1 @@
+"""Checks each stage against the one before."""
