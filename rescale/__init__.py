@@ -1,1 +1,1 @@
-"""Fixed-point arithmetic."""
+"""Fixed-point arithmetic: real scales to multipliers and shifts, exact rounding, lookup tables."""
