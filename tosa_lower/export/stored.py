@@ -1,0 +1,109 @@
+"""What the `.npz` and `.tflite` forms of a program share: our extension, and checks on reading."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tosa_lower import files
+from tosa_lower.errors import FileError
+from tosa_lower.ethosu.hw.program import Placement, Program, Region
+from tosa_lower.flatbuffer import Corrupt
+from tosa_lower.ports import Port, Shape
+
+EXTENSION = "tosa_lower"
+"""The `.npz` key, or `.tflite` metadata name, of the JSON that Vela's formats have no place for."""
+VERSION = 1
+"""Raised only when older releases would misread the extension. They ignore added fields."""
+ALIGNMENT = 16
+"""The driver refuses a payload or a region at any other boundary."""
+MAX_RANK = 32
+_DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+
+
+@contextmanager
+def reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Corrupt as error:
+        raise FileError(f"{source}: the file is corrupt or truncated: {error}") from error
+
+
+def encode_extension(**fields: object) -> bytes:
+    return json.dumps({"version": VERSION, **fields}, separators=(",", ":")).encode()
+
+
+def decode_extension(data: bytes, source: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise Corrupt(f"its {EXTENSION} record is not JSON") from error
+    version = field(fields, "version", int)
+    if version > VERSION:
+        raise FileError(
+            f"{source}: it has format version {version} and this release reads up to {VERSION}. "
+            "Upgrade tosa-lower"
+        )
+    return dict(fields)
+
+
+def field(record: object, key: str, *kinds: type | None) -> Any:
+    """A field of decoded JSON, which must have one of `kinds`; None allows its absence."""
+    if isinstance(record, dict):
+        value = record.get(key)
+        if (None if value is None else type(value)) in kinds:
+            return value
+    raise Corrupt(f"its {EXTENSION} record has no valid {key!r}")
+
+
+def integers(values: object) -> Shape:
+    if not isinstance(values, list) or any(type(value) is not int for value in values):
+        raise Corrupt("a shape or permutation is not a list of integers")
+    return tuple(values)
+
+
+def permutation(values: object) -> Shape | None:
+    return None if values is None else integers(values)
+
+
+def stateful(source: str) -> FileError:
+    return FileError(f"{source}: programs that keep state between runs are not supported")
+
+
+def checked(program: Program) -> Program:
+    """The program, if its sizes and ports make sense. The payload is the simulator's to judge."""
+    sizes: dict[int, int] = {
+        Region.CONSTANTS: len(program.constants),
+        Region.ARENA: program.arena_bytes,
+        Region.FAST: program.fast_bytes,
+    }
+    for region, size in sizes.items():
+        if not 0 <= size <= files.MAX_FILE_BYTES:
+            raise Corrupt(f"region {region} claims {size} bytes; the limit is 2 GiB")
+    if not program.payload:
+        raise Corrupt("it has no command stream")
+    for placement in (*program.inputs, *program.outputs):
+        _check_port(placement.port)
+        _check_inside(placement, sizes.get(placement.region, 0))
+    return program
+
+
+def _check_port(port: Port) -> None:
+    rank = len(port.shape)
+    if port.dtype not in _DTYPES:
+        raise Corrupt(f"{port.name!r} has type {port.dtype!r}, which no Ethos-U handles")
+    if rank > MAX_RANK or any(size < 0 for size in port.shape):
+        raise Corrupt(f"{port.name!r} has the shape {port.shape[:MAX_RANK]}")
+    if port.permutation is not None and sorted(port.permutation) != list(range(rank)):
+        raise Corrupt(f"the permutation of {port.name!r} does not fit its shape")
+    if port.scale is not None and not 0 < port.scale < float("inf"):
+        raise Corrupt(f"{port.name!r} has the scale {port.scale}")
+
+
+def _check_inside(placement: Placement, region_bytes: int) -> None:
+    port, offset = placement.port, placement.offset
+    if not 0 <= offset <= region_bytes - port.nbytes:
+        raise Corrupt(
+            f"{port.name!r}, {port.nbytes} bytes at offset {offset}, lies outside "
+            f"the {region_bytes} bytes of region {placement.region}"
+        )
