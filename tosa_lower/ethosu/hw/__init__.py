@@ -1,1 +1,1 @@
-"""Facts about the hardware, each stated once."""
+"""The Ethos-U55 and U65 as the compiler and the simulator both see them. Each fact once."""

@@ -1,0 +1,217 @@
+"""The NPU and the memories around it, as Arm's and vendors' `vela.ini` files describe them."""
+
+import configparser
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from tosa_lower import files
+from tosa_lower.errors import FileError, UsageError
+from tosa_lower.ethosu.hw import accelerators
+from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.hw.program import Region
+
+ARM_CONFIG = "Arm/vela.ini"
+_MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+_PORTS = ("Axi0", "Axi1")
+
+
+@dataclass(frozen=True)
+class Memory:
+    name: str
+    """Sram, Dram, OnChipFlash or OffChipFlash."""
+    bytes_per_cycle: float
+    burst_bytes: int
+    """A shorter run of a feature map costs as much as this many bytes."""
+    read_latency: int
+    write_latency: int
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    clock_hz: float
+    constants: Memory
+    """Also holds the commands."""
+    arena: Memory
+    fast: Memory
+    arena_cache_size: int | None
+    """With dedicated SRAM, its size and so a hard limit; otherwise a wish. None if not given."""
+    dedicated_sram: bool
+    """Whether `fast` is a memory of its own, addressed as region 2."""
+    config: tuple[Path, ...]
+    system_config: str
+    memory_mode: str
+
+    @property
+    def native(self) -> bool:
+        """False for the Ethos-U85, which only Vela compiles for."""
+        return self.name in accelerators.NATIVE_NAMES
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return accelerators.by_name(self.name)
+
+    def memory(self, region: int) -> Memory:
+        if region == Region.CONSTANTS:
+            return self.constants
+        return self.fast if region == Region.FAST else self.arena
+
+
+@dataclass(frozen=True)
+class _Family:
+    system_config: str
+    memory_mode: str
+    port_bytes: int
+
+
+_FAMILIES = {
+    "u55": _Family("Ethos_U55_High_End_Embedded", "Shared_Sram", 8),
+    "u65": _Family("Ethos_U65_Client_Server", "Dedicated_Sram_384KB", 16),
+    "u85": _Family("Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB", 16),
+}
+
+
+def load_target(
+    name: str,
+    config: Sequence[files.PathLike] = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+) -> Target:
+    """Later files override earlier ones. Without any, Arm's own `vela.ini` is read."""
+    name = name.lower()
+    if name not in accelerators.NAMES:
+        raise UsageError(f"unknown target '{name}'; choose from {', '.join(accelerators.NAMES)}")
+    family = _FAMILIES[name.split("-")[1]]
+    paths = tuple(_locate(path) for path in config) or (_vela_configs() / ARM_CONFIG,)
+    ini = _Ini(paths)
+    system_config = system_config or family.system_config
+    memory_mode = memory_mode or family.memory_mode
+    system = ini.section("System_Config", system_config)
+    mode = ini.section("Memory_Mode", memory_mode)
+
+    memories = {port: _memory(system, port, family.port_bytes) for port in _PORTS}
+    ports = [mode.choice(f"{use}_mem_area", _PORTS) for use in ("const", "arena", "cache")]
+    constants, arena, fast = (memories[port] for port in ports)
+    if len(set(ports)) == 1 and constants.name == "Sram":
+        constants = replace(constants, name="OnChipFlash")  # Read through the other port.
+    mode.require_memory("const_mem_area", constants, _MEMORIES[1:])
+    mode.require_memory("arena_mem_area", arena, _MEMORIES[:2])
+    mode.require_memory("cache_mem_area", fast, _MEMORIES[:1])
+    has_size = "arena_cache_size" in mode.values
+    return Target(
+        name=name,
+        clock_hz=system.rate("core_clock"),
+        constants=constants,
+        arena=arena,
+        fast=fast,
+        arena_cache_size=mode.count("arena_cache_size") if has_size else None,
+        dedicated_sram=ports[1] != ports[2],
+        config=paths,
+        system_config=system_config,
+        memory_mode=memory_mode,
+    )
+
+
+def _memory(system: "_Section", port: str, port_bytes: int) -> Memory:
+    name = system.choice(f"{port.lower()}_port", _MEMORIES)
+    width = port_bytes * max(1, system.count(f"{name}_ports_used"))
+    return Memory(
+        name,
+        bytes_per_cycle=width * system.rate(f"{name}_clock_scale"),
+        burst_bytes=max(1, system.count(f"{name}_burst_length")),
+        read_latency=system.count(f"{name}_read_latency"),
+        write_latency=system.count(f"{name}_write_latency"),
+    )
+
+
+def _vela_configs() -> Path:
+    codec = find_spec("ethosu.mlw_codec")
+    assert codec is not None and codec.origin is not None
+    return Path(codec.origin).parent / "config_files"
+
+
+def _locate(name: files.PathLike) -> Path:
+    """`Vendor/file.ini` names a file of the Vela package, if there is one; `./` prevents that."""
+    path = Path(name).expanduser()
+    if len(path.parts) == 2 and not path.is_absolute() and not str(name).startswith("."):
+        packaged = _vela_configs() / path
+        if packaged.is_file():
+            return packaged
+    return path
+
+
+@dataclass(frozen=True)
+class _Section:
+    """A section with all it inherits. Absent keys take Vela's defaults."""
+
+    where: str
+    values: dict[str, str]
+
+    def _invalid(self, key: str, wanted: str, found: str) -> FileError:
+        return FileError(f"{self.where}: {key} must be {wanted}; found '{found}'")
+
+    def choice(self, key: str, options: Sequence[str]) -> str:
+        text = self.values.get(key, options[0])
+        for option in options:
+            if option.lower() == text.lower():
+                return option
+        raise self._invalid(key, " or ".join(options), text)
+
+    def rate(self, key: str) -> float:
+        text = self.values.get(key.lower(), "1")
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not 0 < value < math.inf:
+            raise self._invalid(key, "a positive number", text)
+        return value
+
+    def count(self, key: str) -> int:
+        text = self.values.get(key.lower(), "0")
+        if not text.isdecimal() or len(text) > 13:
+            raise self._invalid(key, "a whole number of at most 13 digits", text)
+        return int(text)
+
+    def require_memory(self, key: str, memory: Memory, allowed: Sequence[str]) -> None:
+        if memory.name not in allowed:
+            raise self._invalid(key, f"a port that leads to {' or '.join(allowed)}", memory.name)
+
+
+class _Ini:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._names = ", ".join(map(str, paths))
+        self._parser = configparser.ConfigParser(
+            interpolation=None, inline_comment_prefixes=(";", "#")
+        )
+        for path in paths:
+            text = files.read(path).decode("utf-8-sig", errors="replace")
+            try:
+                self._parser.read_file((line.strip() for line in text.splitlines()), path.name)
+            except configparser.Error as error:
+                cause = " ".join(error.message.split())[:200]
+                raise FileError(f"{path}: not a valid UTF-8 .ini file: {cause}") from error
+
+    def section(self, group: str, name: str) -> _Section:
+        title = f"{group}.{name}"
+        if title not in self._parser:
+            parts = (each.partition(".") for each in self._parser.sections())
+            known = ", ".join(rest for first, _, rest in parts if first == group)
+            option = "--" + group.lower().replace("_", "-")
+            remedy = f"give {option} one of {known}" if known else f"add --config {ARM_CONFIG}"
+            raise UsageError(f"{self._names}: there is no section [{title}]; {remedy}")
+        return _Section(f"{self._names}: [{title}]", self._inherited(title))
+
+    def _inherited(self, title: str) -> dict[str, str]:
+        chain = [title]
+        while (parent := self._parser[chain[-1]].get("inherit")) is not None:
+            where = f"{self._names}: [{chain[-1]}] inherits from [{parent}]"
+            if parent in chain:
+                raise FileError(f"{where}, which makes a loop")
+            if parent not in self._parser:
+                raise FileError(f"{where}, which is missing; give its file as another --config")
+            chain.append(parent)
+        return {key: text for each in reversed(chain) for key, text in self._parser[each].items()}
