@@ -20,6 +20,7 @@ from tosa_lower.ports import Array
 from tosa_lower.tosa import level
 from tosa_lower.tosa.ir import ATTRIBUTES, Block, DType, Operator, Value
 from tosa_lower.tosa.schema import (
+    DATA_ALIGNMENT,
     ENUMERATIONS,
     BlockSlot,
     GraphSlot,
@@ -52,7 +53,6 @@ _OPS, _TYPES = _names(ts.Op), _names(ts.DType)
 _MEMBERS = {name: _names(enumeration) for name, enumeration in ENUMERATIONS.items()}
 _LISTS = {"dilation", "kernel", "out_pad", "pad", "perms", "stride"}
 _CONSTANTS = {"CONST", "CONST_SHAPE"}
-_DATA_ALIGNMENT = 8
 
 
 def deserialize(data: bytes, name: str) -> Block:
@@ -211,7 +211,7 @@ def _tensor(table: Table, name: str) -> Value:
 def _decode(stored: Array, value: Value) -> Array:
     dtype, count = value.dtype, value.size
     needed = count if dtype is DType.BOOL else -(-count * dtype.bits // 8)
-    if not needed <= len(stored) <= needed + _DATA_ALIGNMENT:
+    if not needed <= len(stored) <= needed + DATA_ALIGNMENT:
         raise Corrupt(f"the constant {value.name!r}, {value}, has {len(stored)} bytes of data")
     stored = stored[:needed]
     if dtype is DType.BOOL:

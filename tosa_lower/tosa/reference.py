@@ -1,11 +1,21 @@
 """Runs TOSA on Arm's reference model."""
 
-from collections.abc import Sequence
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Self
 
 import numpy as np
 
-from tosa_lower.errors import Error
+from tosa_lower.errors import Error, UsageError
 from tosa_lower.ports import Array
+from tosa_lower.tosa import reference_child
+from tosa_lower.tosa.ir import DType, Value
+from tosa_lower.tosa.reader import deserialize
+from tosa_lower.tosa.verify import verify
 
 
 def as_stored(array: Array) -> Array:
@@ -16,16 +26,96 @@ def as_stored(array: Array) -> Array:
 
 
 def run_reference(tosa: bytes, inputs: Sequence[Array]) -> list[Array]:
-    """The reference model can end the process on a malformed graph, so verify others' first."""
-    from tosa_tools import tosa_reference_model as model
+    """Runs in this process, which the model prints from and ends on a malformed graph."""
+    return _results(*reference_child.evaluate(tosa, [as_stored(np.asarray(x)) for x in inputs]))
 
-    arrays = [np.array(as_stored(np.asarray(array)), order="C") for array in inputs]
-    outputs, status = model.run(tosa, arrays, tosa_level="EIGHTK")
-    if status == model.GraphStatus.TOSA_UNPREDICTABLE:
+
+def run_isolated(
+    tosa: bytes, input_sets: Iterable[Sequence[Array]], name: str = "the graph"
+) -> list[list[Array]]:
+    """The outputs for each set of inputs. See `ReferenceModel`."""
+    with ReferenceModel() as model:
+        return model.run(tosa, input_sets, name)
+
+
+class ReferenceModel:
+    """The model in a silent child process, which serves any number of graphs and threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(
+        self, tosa: bytes, input_sets: Iterable[Sequence[Array]], name: str = "the graph"
+    ) -> list[list[Array]]:
+        """Verifies the graph and the inputs first. `name` is the file's, for messages."""
+        block = deserialize(tosa, name)
+        verify(block)
+        results: list[list[Array]] = []
+        with self._lock:
+            for inputs in input_sets:
+                if len(inputs) != len(block.inputs):
+                    raise UsageError(f"{name} takes {len(block.inputs)} inputs, not {len(inputs)}")
+                arrays = list(map(_fitted, inputs, block.inputs))
+                results.append(_results(*self._ask(b"" if results else tosa, arrays, name)))
+        return results
+
+    def close(self) -> None:
+        if child := self._child:
+            self._child = None
+            with suppress(OSError), child:  # closing flushes what a dead child never read
+                child.kill()
+
+    def _ask(self, tosa: bytes, inputs: list[Array], name: str) -> tuple[str, list[Array]]:
+        try:
+            child = self._child = self._child or _start()
+            assert child.stdin is not None and child.stdout is not None
+            reference_child.send(child.stdin, tosa, inputs)
+            status, outputs = reference_child.receive(child.stdout)
+        except BaseException as cause:
+            self.close()  # a late reply must not answer the next request
+            if isinstance(cause, EOFError | OSError):
+                raise Error(
+                    f"{name}: the reference model ended without a result. It may have run out "
+                    "of memory"
+                ) from cause
+            raise
+        return status.decode(), outputs
+
+
+def _start() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", reference_child.__file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+    )
+
+
+def _fitted(given: Array, port: Value) -> Array:
+    given = np.asarray(given)
+    array = given if port.dtype is DType.INT48 else as_stored(given)
+    if (array.shape, array.dtype) != (port.shape, port.dtype.numpy):
+        raise UsageError(f"input '{port.name}' is {port}, not {given.dtype}{list(given.shape)}")
+    least, most = port.dtype.limits
+    if given.dtype.kind == "i" and not least <= given.min() <= given.max() <= most:
+        raise UsageError(f"input '{port.name}' has values that do not fit {port.dtype}")
+    return array
+
+
+def _results(status: str, outputs: list[Array]) -> list[Array]:
+    if status == "TOSA_UNPREDICTABLE":
         raise Error(
             "the reference model found the result unpredictable: for these inputs an integer "
             "overflows or an index is out of range"
         )
-    if status != model.GraphStatus.TOSA_VALID:
+    if status != "TOSA_VALID":
         raise Error("the reference model found the graph invalid")
-    return list(outputs)
+    return outputs

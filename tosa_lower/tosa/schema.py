@@ -4,6 +4,7 @@ from tosa_tools import tosa_serializer as ts
 
 from tosa_lower import flatbuffer
 
+DATA_ALIGNMENT = 8
 ENUMERATIONS = {
     "mode": ts.ResizeMode,
     "nan_mode": ts.NanPropagationMode,
@@ -48,7 +49,3 @@ def strings(table: flatbuffer.Table, slot: int) -> list[str]:
 
 def field(table: flatbuffer.Table, slot: int) -> int:
     return table._field(slot)
-
-
-def position(table: flatbuffer.Table) -> int:
-    return table._position

@@ -1,37 +1,59 @@
-"""A block to a TOSA 1.0.0 flatbuffer, through Arm's serialization library."""
+"""A block to a TOSA 1.0.0 flatbuffer, through Arm's serialization library.
+
+The library searches a block for each tensor added to it, and holds three copies of every constant.
+To keep time and memory linear, it writes a large graph in parts, which are then joined.
+"""
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from tosa_tools import tosa_serializer as ts
 
+from tosa_lower.ports import Array
 from tosa_lower.tosa.ir import ATTRIBUTES, Block, DType, Operator, Value
+from tosa_lower.tosa.joining import join
+from tosa_lower.tosa.schema import ENUMERATIONS
 
-_ENUMERATIONS = {
-    "mode": ts.ResizeMode,
-    "nan_mode": ts.NanPropagationMode,
-    "rounding_mode": ts.RoundingMode,
-}
 _SHARED_CONSTANT_BYTES = 512
 """Equal constants up to this size are stored once: zero points, shapes and tables repeat."""
+_CALLS_PER_PART = 2048
+_LIBRARY_CONSTANT_BYTES = 16 << 20
+"""How much constant data passes through the library. The rest is attached when joining."""
+_PACKED = DType.INT4, DType.INT48
+
+_Call = methodcaller
+"""A call on one of the library's basic blocks."""
 
 
 def serialize(block: Block) -> bytes:
+    plan = _Plan(block)
+    regions = [(name, *_BlockPlan(plan, contents).calls()) for name, contents in plan.regions]
+    if not plan.attached and all(len(body) <= _CALLS_PER_PART for _, _, body in regions):
+        return _write((name, body + ports) for name, ports, body in regions)
+    frame = _write((name, ports) for name, ports, _ in regions)
+    return join(frame, [_write_parts(body) for _, _, body in regions], plan.attached)
+
+
+def _write_parts(calls: list[_Call]) -> list[bytes]:
+    starts = range(0, len(calls), _CALLS_PER_PART)
+    return [_write([("main", calls[start : start + _CALLS_PER_PART])]) for start in starts]
+
+
+def _write(regions: Iterable[tuple[str, list[_Call]]]) -> bytes:
     serializer = ts.TosaSerializer(
         "", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False
     )
-    taken = {value.name for value in (*block.inputs, *block.outputs)}
-    fresh = (name for index in itertools.count() if (name := f"t{index}") not in taken)
-    pending = [("main", block)]
-    for region, contents in pending:
-        if contents is not block:
-            serializer.startRegion(region)
-            serializer.addBasicBlock(region)
-        writer = _BlockWriter(serializer.currRegion.currBasicBlock, fresh, pending)
-        writer.write(contents, keep_names=contents is block)
+    for name, calls in regions:
+        if name != "main":
+            serializer.startRegion(name)
+            serializer.addBasicBlock(name)
+        target = serializer.currRegion.currBasicBlock
+        for call in calls:
+            call(target)
     return bytes(serializer.serialize())
 
 
@@ -41,34 +63,54 @@ def _attribute(op: str, *arguments: Any) -> Any:
     return attribute
 
 
-class _BlockWriter:
-    def __init__(self, target: Any, fresh: Iterator[str], nested: list[tuple[str, Block]]) -> None:
-        self._target, self._fresh, self._nested = target, fresh, nested
+class _Plan:
+    """What the regions of one file share. `regions` grows as nested blocks are met."""
+
+    def __init__(self, main: Block) -> None:
+        self.regions = [("main", main)]
+        self.attached: dict[str, Array] = {}
+        owners = {value.name: value for value in reversed((*main.inputs, *main.outputs))}
+        self.port_names = {value: name for name, value in owners.items() if name}
+        self.fresh = (name for i in itertools.count() if (name := f"t{i}") not in owners)
+        self._room = _LIBRARY_CONSTANT_BYTES
+
+    def for_library(self, name: str, data: Array, dtype: DType) -> Array:
+        """The constant's elements, or just the first if the rest is to be attached."""
+        if data.nbytes > max(self._room, _SHARED_CONSTANT_BYTES) and dtype not in _PACKED:
+            self.attached[name] = data
+            return data.flat[:1]
+        self._room -= data.nbytes
+        return np.ascontiguousarray(data).reshape(-1)
+
+
+class _BlockPlan:
+    def __init__(self, plan: _Plan, block: Block) -> None:
+        self._plan, self._block = plan, block
+        self._body: list[_Call] = []
         self._names: dict[Value, str] = {}
         self._constants: dict[object, str] = {}
 
-    def write(self, block: Block, keep_names: bool) -> None:
-        for value in dict.fromkeys((*block.inputs, *block.outputs)):
-            if value.data is None:
-                self._names[value] = self._declare(value, value.name if keep_names else "")
-        for operator in block.operators:
-            self._target.addOperator(
+    def calls(self) -> tuple[list[_Call], list[_Call]]:
+        """Those that name the block's ports, and those that add its contents."""
+        ports = [_Call("addInput", self._name(value)) for value in self._block.inputs]
+        ports += [_Call("addOutput", self._name(value)) for value in self._block.outputs]
+        for operator in self._block.operators:
+            call = _Call(
+                "addOperator",
                 getattr(ts.Op, operator.op),
                 [self._name(value) for value in operator.inputs],
                 [self._name(value) for value in operator.outputs],
                 _attribute(operator.op, *self._arguments(operator)),
                 ts.TosaOpLocation(json.dumps(operator.sources) if operator.sources else ""),
             )
-        for value in block.inputs:
-            self._target.addInput(self._name(value))
-        for value in block.outputs:
-            self._target.addOutput(self._name(value))
+            self._body.append(call)
+        return ports, self._body
 
     def _name(self, value: Value) -> str:
         if value not in self._names:
-            small = value.data is not None and value.data.nbytes <= _SHARED_CONSTANT_BYTES
-            if value.data is not None and small:
-                key = value.dtype, value.shape, value.data.tobytes()
+            data = None if value in self._plan.port_names else value.data
+            if data is not None and data.nbytes <= _SHARED_CONSTANT_BYTES:
+                key = value.dtype, value.shape, data.tobytes()
                 if key not in self._constants:
                     self._constants[key] = self._declare(value)
                 self._names[value] = self._constants[key]
@@ -76,28 +118,32 @@ class _BlockWriter:
                 self._names[value] = self._declare(value)
         return self._names[value]
 
-    def _declare(self, value: Value, name: str = "") -> str:
-        name = name or next(self._fresh)
-        data = None if value.data is None else np.ascontiguousarray(value.data).reshape(-1)
+    def _declare(self, value: Value) -> str:
+        name = self._plan.port_names.get(value) or next(self._plan.fresh)
+        data = value.data
+        if data is not None:
+            data = self._plan.for_library(name, np.asarray(data, value.dtype.numpy), value.dtype)
         if value.dtype is DType.SHAPE:
-            self._target.addShape(name, value.size, data)
+            self._body.append(_Call("addShape", name, value.size, data))
         else:
-            self._target.addTensor(name, value.shape, getattr(ts.DType, value.dtype.name), data)
+            dtype = getattr(ts.DType, value.dtype.name)
+            self._body.append(_Call("addTensor", name, value.shape, dtype, data))
         if data is not None:
             op = "CONST_SHAPE" if value.dtype is DType.SHAPE else "CONST"
-            self._target.addOperator(getattr(ts.Op, op), [], [name], _attribute(op))
+            self._body.append(_Call("addOperator", getattr(ts.Op, op), [], [name], _attribute(op)))
         return name
 
     def _arguments(self, operator: Operator) -> Iterator[Any]:
+        regions = self._plan.regions
         for name in ATTRIBUTES.get(operator.op, ()):
             value = operator.attributes[name]
-            if name in _ENUMERATIONS:
-                yield getattr(_ENUMERATIONS[name], value)
+            if name in ENUMERATIONS:
+                yield getattr(ENUMERATIONS[name], value)
             elif isinstance(value, DType):
                 yield getattr(ts.DType, value.name)
             elif isinstance(value, Block):
-                self._nested.append((f"{name}_{len(self._nested)}", value))
-                yield self._nested[-1][0]
+                regions.append((f"{name}_{len(regions)}", value))
+                yield regions[-1][0]
             elif operator.op == "CLAMP":
                 yield list(np.array(value, operator.output.dtype.numpy).tobytes())
             else:
