@@ -10,12 +10,18 @@ from typing import Self
 
 import numpy as np
 
-from tosa_lower.errors import Error, UsageError
+from tosa_lower.errors import Error, Refused, Rule, UsageError
 from tosa_lower.ports import Array
 from tosa_lower.tosa import reference_child
-from tosa_lower.tosa.ir import DType, Value
+from tosa_lower.tosa.ir import Block, DType, Value
 from tosa_lower.tosa.reader import deserialize
 from tosa_lower.tosa.verify import verify
+
+PORT_TYPE = Rule(
+    "The reference model",
+    "the reference model's Python interface passes no int4 or int48 input or output",
+    "Rescale it in the graph, or use the tosa_reference_model command.",
+)
 
 
 def as_stored(array: Array) -> Array:
@@ -57,6 +63,7 @@ class ReferenceModel:
         """Verifies the graph and the inputs first. `name` is the file's, for messages."""
         block = deserialize(tosa, name)
         verify(block)
+        _check_ports(block)
         results: list[list[Array]] = []
         with self._lock:
             for inputs in input_sets:
@@ -99,13 +106,23 @@ def _start() -> subprocess.Popen[bytes]:
     )
 
 
+def _check_ports(block: Block) -> None:
+    ports = {"input": block.inputs, "output": block.outputs}
+    if problems := [
+        PORT_TYPE.broken(port).at([port.name], role)
+        for role, values in ports.items()
+        for port in values
+        if port.dtype in (DType.INT4, DType.INT48)
+    ]:
+        raise Refused(problems)
+
+
 def _fitted(given: Array, port: Value) -> Array:
     given = np.asarray(given)
-    array = given if port.dtype is DType.INT48 else as_stored(given)
+    array = as_stored(given)
     if (array.shape, array.dtype) != (port.shape, port.dtype.numpy):
         raise UsageError(f"input '{port.name}' is {port}, not {given.dtype}{list(given.shape)}")
-    least, most = port.dtype.limits
-    if given.dtype.kind == "i" and not least <= given.min() <= given.max() <= most:
+    if given.dtype == np.int64 and not np.array_equal(given, array):
         raise UsageError(f"input '{port.name}' has values that do not fit {port.dtype}")
     return array
 
