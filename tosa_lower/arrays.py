@@ -91,9 +91,9 @@ def _decoding(where: str) -> Iterator[None]:
 
 def _read_array(stream: IO[bytes], size: int, where: str) -> Array:
     """Checks the header first, since numpy allocates whatever a header asks for."""
-    is_version_1 = npy.read_magic(stream) == (1, 0)
+    is_version_1 = npy.read_magic(stream) == (1, 0)  # type: ignore[no-untyped-call]
     read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
+    shape, _, dtype = read_header(stream)  # type: ignore[no-untyped-call]
     if dtype.hasobject:
         raise FileError(
             f"{where}: it holds pickled Python objects, which are never loaded. "
@@ -105,5 +105,5 @@ def _read_array(stream: IO[bytes], size: int, where: str) -> Array:
     if needed > files.MAX_FILE_BYTES:
         raise FileError(f"{where}: the array is over the limit of 2 GiB")
     stream.seek(0)
-    array: Array = npy.read_array(stream, allow_pickle=False)
+    array = np.load(stream, allow_pickle=False)
     return np.asarray(array, dtype.newbyteorder("="), order="C")

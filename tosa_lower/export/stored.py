@@ -1,4 +1,4 @@
-"""What the `.npz` and `.tflite` forms of a program share: our extension, and checks on reading."""
+"""What the stored forms of a program share: our extension, and the checks on ports and sizes."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tosa_lower import files
-from tosa_lower.errors import FileError
+from tosa_lower.errors import FileError, Rule
 from tosa_lower.ethosu.hw.program import Placement, Program, Region
 from tosa_lower.flatbuffer import Corrupt
 from tosa_lower.ports import Port, Shape
@@ -19,6 +19,20 @@ ALIGNMENT = 16
 """The driver refuses a payload or a region at any other boundary."""
 MAX_RANK = 32
 _DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+
+PORT_PLACEMENT = Rule(
+    ".tflite or .c output",
+    f"inputs and outputs must lie in the arena, at multiples of {ALIGNMENT} bytes",
+    "Write an .npz file instead.",
+)
+
+
+def require_ports_in_arena(program: Program) -> None:
+    for each in (*program.inputs, *program.outputs):
+        PORT_PLACEMENT.require(
+            each.region == Region.ARENA and each.offset % ALIGNMENT == 0,
+            f"{each.port.name!r} at offset {each.offset} of region {each.region}",
+        )
 
 
 @contextmanager
@@ -83,12 +97,12 @@ def checked(program: Program) -> Program:
     if not program.payload:
         raise Corrupt("it has no command stream")
     for placement in (*program.inputs, *program.outputs):
-        _check_port(placement.port)
+        check_port(placement.port)
         _check_inside(placement, sizes.get(placement.region, 0))
     return program
 
 
-def _check_port(port: Port) -> None:
+def check_port(port: Port) -> None:
     rank = len(port.shape)
     if port.dtype not in _DTYPES:
         raise Corrupt(f"{port.name!r} has type {port.dtype!r}, which no Ethos-U handles")

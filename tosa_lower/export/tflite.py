@@ -8,18 +8,12 @@ import flatbuffers
 import numpy as np
 
 from tosa_lower import flatbuffer
-from tosa_lower.errors import FileError, Rule
-from tosa_lower.ethosu.hw.program import Placement, Program, Region
+from tosa_lower.errors import FileError
+from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.export import stored
 from tosa_lower.export import tflite_schema as schema
 from tosa_lower.flatbuffer import Corrupt, Table, item
 from tosa_lower.ports import Array, Port
-
-PORT_PLACEMENT = Rule(
-    ".tflite output",
-    f"inputs and outputs must lie in the arena, at multiples of {stored.ALIGNMENT} bytes",
-    "Write a .c or .npz file instead.",
-)
 
 _OPERATOR = "ethos-u"
 _OPTIONS = bytes([1, 4, 1])
@@ -33,10 +27,8 @@ _TYPE_CODES = {name: code for code, name in schema.DTYPES.items()}
 
 
 def to_bytes(program: Program) -> bytes:
+    stored.require_ports_in_arena(program)
     ports = (*program.inputs, *program.outputs)
-    for each in ports:
-        in_place = each.region == Region.ARENA and each.offset % stored.ALIGNMENT == 0
-        PORT_PLACEMENT.require(in_place, f"{each.port.name!r} at {each.region}:{each.offset}")
     memories = _memory_tensors(program)
     tensors = memories + [_Tensor(each.port, each.offset) for each in ports]
     plan = [0, 1, len(tensors), *(tensor.offset for tensor in tensors)]
@@ -81,6 +73,10 @@ class _Tensor:
     buffer: int = 0
 
 
+def _aligned(offset: int) -> int:
+    return offset + -offset % stored.ALIGNMENT
+
+
 def _memory_tensors(program: Program) -> list[_Tensor]:
     def memory(name: str, size: int) -> Port:
         return Port(name, (size,), "uint8")
@@ -92,7 +88,7 @@ def _memory_tensors(program: Program) -> list[_Tensor]:
     ]
     if program.fast_bytes:
         # Behind the arena, not on top of it: a driver given no fast memory uses these bytes.
-        offset = program.arena_bytes + -program.arena_bytes % stored.ALIGNMENT
+        offset = _aligned(program.arena_bytes)
         tensors.append(_Tensor(memory("scratch_fast", program.fast_bytes), offset))
     return tensors
 
@@ -218,11 +214,13 @@ class _Reader:
         outputs = self._subgraph.vector(schema.Subgraph.OUTPUTS, "i").tolist()
         if not set(operands[_MEMORY_OPERANDS:]) <= set(inputs):
             raise stored.stateful(self._source)
-        placements = self._with_permutations(self._placements(inputs + outputs, arena))
+        unused = set(inputs) - set(operands)
+        placements, arena_bytes = self._placements(inputs + outputs, arena, unused)
+        placements = self._with_permutations(placements)
         return Program(
             payload=self._contents(self._tensor(payload), schema.Tensor.BUFFER).tobytes(),
             constants=self._contents(self._tensor(constants), schema.Tensor.BUFFER).tobytes(),
-            arena_bytes=self._memory_bytes(arena),
+            arena_bytes=arena_bytes,
             fast_bytes=0 if fast == arena else self._memory_bytes(fast),
             inputs=tuple(placements[: len(inputs)]),
             outputs=tuple(placements[len(inputs) :]),
@@ -248,16 +246,24 @@ class _Reader:
             )
         return operators[0]
 
-    def _placements(self, indices: Sequence[int], arena: int) -> list[Placement]:
+    def _placements(
+        self, indices: Sequence[int], arena: int, unused: set[int]
+    ) -> tuple[list[Placement], int]:
+        """The ports, and the arena's size with room for any unused input that Vela left out."""
         plan = self._metadata(_PLAN)
         if plan is None or len(plan) % 4:
             raise Corrupt(f"it has no valid {_PLAN} metadata to place its inputs and outputs")
         offsets = np.frombuffer(plan, "<i4")[_PLAN_HEADER_WORDS:].tolist()
         base = item(offsets, arena, "planned tensor")
-        return [
-            Placement(self._port(index), item(offsets, index, "planned tensor") - base)
-            for index in indices
-        ]
+        placements, size = [], self._memory_bytes(arena)
+        for index in indices:
+            port, planned = self._port(index), item(offsets, index, "planned tensor")
+            offset = planned - base
+            if planned == _UNPLANNED and index in unused:
+                offset = _aligned(size)
+                size = offset + port.nbytes
+            placements.append(Placement(port, offset))
+        return placements, size
 
     def _with_permutations(self, placements: list[Placement]) -> list[Placement]:
         extension = self._metadata(stored.EXTENSION)
@@ -281,6 +287,7 @@ class _Reader:
             shape=tuple(tensor.vector(schema.Tensor.SHAPE, "i").tolist()),
             dtype=schema.DTYPES.get(code, f"number {code}"),
         )
+        stored.check_port(port)
         quantization = tensor.table(schema.Tensor.QUANTIZATION)
         if quantization is None:
             return port

@@ -1,0 +1,112 @@
+"""LiteRT's schema classes and verifier are the independent readers here."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as litert
+from ai_edge_litert.interpreter import Interpreter
+from flatbuffers import flexbuffers
+
+from tosa_lower.errors import FileError, Unsupported
+from tosa_lower.export import programs, tflite
+
+U55, U65 = "--accelerator-config=ethos-u55-128", "--accelerator-config=ethos-u65-256"
+
+
+def unpack(data):
+    return litert.ModelT.InitFromPackedBuf(data, 0)
+
+
+def plan(model):
+    (entry,) = (each for each in model.metadata if each.name == b"OfflineMemoryAllocation")
+    return model.buffers[entry.buffer].data.view("<i4").tolist()
+
+
+def as_the_kernel_sees_it(model):
+    """The operator's code and options, then each operand's type, contents and place."""
+    (subgraph,) = model.subgraphs
+    (operator,) = subgraph.operators
+    code, offsets = model.operatorCodes[operator.opcodeIndex], plan(model)[3:]
+    seen = [code.builtinCode, code.deprecatedBuiltinCode, code.customCode]
+    seen.append(flexbuffers.Loads(operator.customOptions.tobytes()))
+    for index in (*operator.inputs, *operator.outputs):
+        tensor = subgraph.tensors[index]
+        data, scaling = model.buffers[tensor.buffer].data, tensor.quantization
+        facts = [tensor.type, tensor.shape.tolist(), b"" if data is None else data.tobytes()]
+        facts.append(scaling and (scaling.scale.tolist(), scaling.zeroPoint.tolist()))
+        seen.append([*facts, None if tensor.name == b"scratch_fast" else offsets[index]])
+    return seen[:8], sorted(seen[8:], key=repr)
+
+
+def test_a_program_comes_back_whole(any_program):
+    assert programs.from_bytes(tflite.to_bytes(any_program), "m.tflite") == any_program
+
+
+def test_litert_verifies_the_file_and_finds_the_ports(any_program, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(tflite.to_bytes(any_program))
+    interpreter = Interpreter(str(tmp_path / "m.tflite"))
+    found = [
+        (each["name"], each["shape"].tolist(), each["dtype"], each["quantization"])
+        for each in interpreter.get_input_details() + interpreter.get_output_details()
+    ]
+    assert found == [
+        ("image:0", [1, 2, 5, 3], np.uint8, (0.5, 128)),
+        ("模型/gain", [7], np.int16, (2**-10, 0)),
+        ("scores", [1, 10], np.int8, (2**-8, -128)),
+        ("class", [], np.int32, (0, 0)),
+    ]
+
+
+@pytest.mark.parametrize("extra", range(0, 16, 3))
+def test_buffers_are_aligned_in_the_file(program, extra):
+    data = tflite.to_bytes(replace(program, constants=program.constants + b"\1" * extra))
+    assert data.index(program.payload) % 16 == data.index(program.constants) % 16 == 0
+
+
+def test_the_plan_covers_every_tensor_and_keeps_the_fast_region_apart(program):
+    shared = plan(unpack(tflite.to_bytes(program)))
+    dedicated = plan(unpack(tflite.to_bytes(replace(program, fast_bytes=64))))
+    assert shared == [0, 1, 7, -1, -1, 0, 0, 64, 0, 96]
+    assert dedicated == [0, 1, 8, -1, -1, 0, 208, 0, 64, 0, 96]
+
+
+@pytest.mark.parametrize("target", [U55, U65])
+def test_velas_file_is_rewritten_to_the_same_operands(vela_output, target):
+    theirs = vela_output(target).read_bytes()
+    ours = tflite.to_bytes(tflite.from_bytes(theirs, "m.tflite"))
+    assert as_the_kernel_sees_it(unpack(ours)) == as_the_kernel_sees_it(unpack(theirs))
+
+
+@pytest.mark.parametrize("options", [(U55,), (U55, "--debug-force-legacy-core")])
+def test_velas_ports_come_in_the_models_order(vela_output, options):
+    program = tflite.from_bytes(vela_output(*options).read_bytes(), "m.tflite")
+    ports = [each.port for each in (*program.inputs, *program.outputs)]
+    found = [(port.name, port.scale, port.zero_point) for port in ports]
+    assert found == [("a", 0.5, 3), ("b", 0.25, -7), ("sum", 1, 1)]
+
+
+def test_compiled_models_are_told_from_ordinary_ones(program, plain_tflite):
+    compiled = tflite.to_bytes(program)
+    assert tflite.is_compiled(compiled)
+    assert not any(map(tflite.is_compiled, (plain_tflite, compiled[:20], b"")))
+    with pytest.raises(FileError, match=r"m\.tflite: .*not compiled for an Ethos-U"):
+        tflite.from_bytes(plain_tflite, "m.tflite")
+
+
+def test_cpu_operators_are_named(program, pack):
+    model = unpack(tflite.to_bytes(program))
+    model.operatorCodes += [
+        litert.OperatorCodeT(litert.BuiltinOperator.DEQUANTIZE),
+        litert.OperatorCodeT(127, builtinCode=litert.BuiltinOperator.GELU),
+        litert.OperatorCodeT(32, "Detect"),
+    ]
+    model.subgraphs[0].operators += [litert.OperatorT(index) for index in (1, 1, 2, 3)]
+    with pytest.raises(FileError, match="2 x 'DEQUANTIZE', 1 x 'GELU', 1 x 'Detect'"):
+        tflite.from_bytes(pack(model), "m.tflite")
+
+
+def test_a_port_that_the_driver_would_reject_is_refused(program):
+    odd = replace(program, outputs=(replace(program.outputs[0], offset=8),))
+    with pytest.raises(Unsupported, match="'scores' at offset 8"):
+        tflite.to_bytes(odd)

@@ -1,0 +1,105 @@
+import re
+
+import numpy as np
+import pytest
+
+from tosa_lower.errors import Refused
+from tosa_lower.ethosu.hw.system import load_target
+from tosa_lower.ethosu.vela import compile_with_vela
+from tosa_lower.ports import Port
+from tosa_lower.tosa.builder import BlockBuilder
+from tosa_lower.tosa.ir import DType
+from tosa_lower.tosa.writer import serialize
+
+U55 = load_target("ethos-u55-128")
+SHAPE = (1, 4, 5, 3)
+WINDOWS_INI = """\ufeff; für Windows
+[System_Config.Board]
+  core_clock=100e6 ; slow
+axi0_port=Sram
+axi1_port=OffChipFlash
+Sram_clock_scale=1.0
+OffChipFlash_clock_scale={flash} # relative to the core
+[Memory_Mode.Shared]
+const_mem_area=Axi1
+arena_mem_area=Axi0
+cache_mem_area=Axi0""".replace("\n", "\r\n")
+
+
+def graph(builder, *outputs):
+    for index, value in enumerate(outputs):
+        value.name = f"y{len(outputs) - index}"
+    inputs, results = (
+        [Port(f"our {value.name}", value.shape, value.dtype.numpy.name, 0.5, 1) for value in values]
+        for values in (builder.inputs, outputs)
+    )
+    return serialize(builder.finish(*outputs)), inputs, results
+
+
+def branches():
+    """Ports of one size, declared in another order than their names or their first use."""
+    builder = BlockBuilder()
+    z, _, a = (builder.input(name, SHAPE, DType.INT8) for name in ("z", "unused", "a"))
+    first = builder.clamp(a, -3, 9)
+    return graph(builder, builder.clamp(z, 0, 50), first)
+
+
+def convolutions():
+    """Feature maps of 128 KiB between a small input and output, so that cascading pays."""
+    builder, rng = BlockBuilder(), np.random.default_rng(0)
+    x = builder.input("x", (1, 64, 64, 1), DType.INT8)
+    for depth in (32, 32, 1):
+        weights = builder.constant(rng.integers(-99, 99, (depth, 3, 3, x.shape[3])), DType.INT8)
+        bias, zero = builder.constant([0] * depth, DType.INT32), builder.constant(0, DType.INT8)
+        window = {"pad": (1,) * 4, "stride": (1, 1), "dilation": (1, 1), "acc_type": DType.INT32}
+        operands = [x, weights, bias, zero, zero]
+        total = builder.op("CONV2D", operands, (1, 64, 64, depth), DType.INT32, **window)
+        x = builder.rescale(total, 2**30, 40, DType.INT8)
+    return graph(builder, x)
+
+
+@pytest.mark.parametrize(
+    ("name", "product"), [("ethos-u55-32", 0), ("ethos-u65-512", 1), ("ethos-u85-256", 2)]
+)
+def test_each_family_gets_a_program_with_our_ports(name, product, capfd):
+    tosa, inputs, outputs = branches()
+    result = compile_with_vela(tosa, inputs, outputs, load_target(name))
+    program = result.program
+    assert [each.port for each in (*program.inputs, *program.outputs)] == inputs + outputs
+    assert len({each.offset for each in program.inputs}) == 3
+    assert program.payload[11] >> 4 == product
+    assert result.sram_bytes == (program.fast_bytes if product else program.arena_bytes)
+    assert result.cycles > 0
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_sram_limit_is_hard():
+    with pytest.raises(Refused, match="a limit of 1,000") as refusal:
+        compile_with_vela(*convolutions(), U55, sram=1000)
+    least = int(re.search(r"need of (\S+)", str(refusal.value))[1].replace(",", ""))
+    assert compile_with_vela(*convolutions(), U55, sram=least).sram_bytes <= least
+    assert compile_with_vela(*convolutions(), U55, "size").sram_bytes < 64 * 64 * 32
+    assert compile_with_vela(*convolutions(), U55).sram_bytes > 64 * 64 * 32
+
+
+def test_an_ini_saved_on_windows_takes_effect(tmp_path):
+    def cycles(flash):
+        (tmp_path / "board.cfg").write_bytes(WINDOWS_INI.format(flash=flash).encode())
+        target = load_target("ethos-u55-128", [tmp_path / "board.cfg"], "Board", "Shared")
+        return compile_with_vela(*convolutions(), target).cycles
+
+    assert cycles(0.001) > cycles(1.0)
+
+
+def test_an_operator_that_vela_lacks_is_named_without_a_traceback():
+    builder = BlockBuilder()
+    x = builder.input("x", SHAPE, DType.INT32)
+    with pytest.raises(Refused, match="Greater") as refusal:
+        compile_with_vela(*graph(builder, builder.binary("GREATER", x, 5)), U55)
+    assert "Traceback" not in str(refusal.value)
+
+
+def test_a_graph_that_vela_cannot_read_is_refused():
+    tosa, inputs, outputs = branches()
+    with pytest.raises(Refused, match="Vela must compile"):
+        compile_with_vela(tosa[:200], inputs, outputs, U55)
