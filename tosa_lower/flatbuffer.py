@@ -31,11 +31,16 @@ class Table:
         self._fields = memoryview(data)[vtable + 4 : vtable + 4 + 2 * count]
 
     def scalar(self, slot: int, code: str, default: float = 0) -> Any:
-        field = self._field(slot)
+        field = self.field(slot)
         return _unpack(self._data, code, field) if field else default
 
     def string(self, slot: int) -> str:
-        return self.vector(slot, "B").tobytes().decode(errors="replace")
+        field = self.field(slot)
+        return _string(self._data, field) if field else ""
+
+    def strings(self, slot: int) -> list[str]:
+        start, count = self._elements(slot, 4)
+        return [_string(self._data, start + 4 * i) for i in range(count)]
 
     def vector(self, slot: int, code: str) -> Array:
         """A read-only view of the file's bytes."""
@@ -44,20 +49,20 @@ class Table:
         return np.frombuffer(self._data, dtype, count, start)
 
     def table(self, slot: int) -> "Table | None":
-        field = self._field(slot)
+        field = self.field(slot)
         return Table(self._data, _follow(self._data, field)) if field else None
 
     def tables(self, slot: int) -> list["Table"]:
         start, count = self._elements(slot, 4)
         return [Table(self._data, _follow(self._data, start + 4 * i)) for i in range(count)]
 
-    def _field(self, slot: int) -> int:
+    def field(self, slot: int) -> int:
         """The field's position in the file, or 0 when it is absent."""
         offset = int.from_bytes(self._fields[2 * slot : 2 * slot + 2], "little")
         return offset and self._position + offset
 
     def _elements(self, slot: int, element_bytes: int) -> tuple[int, int]:
-        field = self._field(slot)
+        field = self.field(slot)
         if not field:
             return 0, 0
         position = _follow(self._data, field)
@@ -84,6 +89,13 @@ def item(items: Sequence[T], index: int, what: str) -> T:
 
 def _follow(data: bytes, position: int) -> int:
     return position + int(_unpack(data, "I", position))
+
+
+def _string(data: bytes, link: int) -> str:
+    start = _follow(data, link) + 4
+    size = _unpack(data, "I", start - 4)
+    _require_inside(data, start, size)
+    return data[start : start + size].decode(errors="replace")
 
 
 def _unpack(data: bytes, code: str, position: int) -> Any:

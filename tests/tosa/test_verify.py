@@ -97,6 +97,7 @@ INVALID = [
     ("CONCAT", {1: tensor(I16, 3, 2)}, graph_rules.TYPES),
     ("CONV2D", {0: tensor(I8, 4, 4, 2)}, rules.OPERAND_RANK),
     ("CONV2D", {2: tensor(I32, 4)}, rules.OPERAND_SHAPE),
+    ("CONV2D", {1: constant(np.full((5, 3, 3, 2), -8), DType.INT4)}, graph_rules.INT4_RANGE),
     ("CONV2D", {3: tensor(I8, 1)}, graph_rules.CONSTANT),
     ("CONV2D", {"pad": (0, 0, 0, 0)}, rules.EXACT_STRIDE),
     ("CONV2D", {"stride": (0, 2)}, rules.PARAMETER),

@@ -19,7 +19,6 @@ from tosa_lower.tosa.schema import (
     GraphSlot,
     RegionSlot,
     TensorSlot,
-    field,
 )
 
 _LISTS = BlockSlot.OPERATORS, BlockSlot.TENSORS, BlockSlot.SHAPES
@@ -49,17 +48,17 @@ def _fill(
     free = {}
     for slot in _LISTS:
         count = sum(len(source.vector(slot, "I")) for source in sources)
-        free[slot] = file.link(field(block, slot), np.zeros(count, "<u4"), count)
+        free[slot] = file.link(block.field(slot), np.zeros(count, "<u4"), count)
     for part, source in zip(parts, sources, strict=True):
         base = file.append(part)
         for slot in _LISTS:
-            links, at = source.vector(slot, "I"), field(source, slot)
+            links, at = source.vector(slot, "I"), source.field(slot)
             first = base + at + source.scalar(slot, "I") + 4
             file.overwrite(free[slot], (links + (first - free[slot])).tobytes())
             free[slot] += links.nbytes
         for tensor in source.tables(BlockSlot.TENSORS) if constants else ():
             if (data := constants.get(tensor.string(TensorSlot.NAME))) is not None:
-                file.link(base + field(tensor, TensorSlot.DATA), data, data.nbytes)
+                file.link(base + tensor.field(TensorSlot.DATA), data, data.nbytes)
 
 
 class _File(io.BytesIO):

@@ -28,7 +28,6 @@ from tosa_lower.tosa.schema import (
     RegionSlot,
     ShapeSlot,
     TensorSlot,
-    strings,
 )
 from tosa_lower.tosa.verify import MAX_NESTING, NESTING, OPERATOR, OPERATORS
 
@@ -111,7 +110,7 @@ class _BlockReader:
         for table in self._table.tables(BlockSlot.OPERATORS):
             code = table.scalar(OperatorSlot.OP, "I")
             op = _OPS.get(code, f"operator {code}")
-            results = strings(table, OperatorSlot.OUTPUTS)
+            results = table.strings(OperatorSlot.OUTPUTS)
             try:
                 if op in _CONSTANTS:
                     self._load(results)
@@ -123,7 +122,7 @@ class _BlockReader:
 
     def _ports(self, slot: int, role: str) -> list[Value]:
         ports = []
-        for name in strings(self._table, slot):
+        for name in self._table.strings(slot):
             try:
                 ports.append(self._value(name))
             except Unsupported as broken:
@@ -159,7 +158,7 @@ class _BlockReader:
 
     def _operator(self, op: str, table: Table, results: list[str]) -> Operator:
         OPERATOR.require(op in OPERATORS)
-        inputs = tuple(map(self._value, strings(table, OperatorSlot.INPUTS)))
+        inputs = tuple(map(self._value, table.strings(OperatorSlot.INPUTS)))
         outputs = tuple(map(self._value, results))
         operator = Operator(op, inputs, outputs, {}, _sources(table, results))
         fields = table.table(OperatorSlot.ATTRIBUTE)
@@ -214,6 +213,7 @@ def _decode(stored: Array, value: Value) -> Array:
     if not needed <= len(stored) <= needed + DATA_ALIGNMENT:
         raise Corrupt(f"the constant {value.name!r}, {value}, has {len(stored)} bytes of data")
     stored = stored[:needed]
+    data: Array
     if dtype is DType.BOOL:
         data = stored != 0
     elif dtype is DType.INT4:  # the low half of a byte comes first

@@ -2,8 +2,6 @@
 
 from tosa_tools import tosa_serializer as ts
 
-from tosa_lower import flatbuffer
-
 DATA_ALIGNMENT = 8
 ENUMERATIONS = {
     "mode": ts.ResizeMode,
@@ -34,18 +32,3 @@ class TensorSlot:
 
 class ShapeSlot:
     NAME, RANK, DATA = range(3)
-
-
-def strings(table: flatbuffer.Table, slot: int) -> list[str]:
-    data, (start, count) = table._data, table._elements(slot, 4)
-    found = []
-    for index in range(count):
-        at = flatbuffer._follow(data, start + 4 * index)
-        size = flatbuffer._unpack(data, "I", at)
-        flatbuffer._require_inside(data, at + 4, size)
-        found.append(data[at + 4 : at + 4 + size].decode(errors="replace"))
-    return found
-
-
-def field(table: flatbuffer.Table, slot: int) -> int:
-    return table._field(slot)

@@ -1,6 +1,6 @@
 """Checks a block against TOSA 1.0 at level 8K. Later stages rely on what it establishes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tosa_lower.errors import Problem, Refused, Rule, Unsupported
 from tosa_lower.tosa import level
@@ -24,6 +24,7 @@ CONSTANT = Rule(
     "Fold the operand into a constant.",
 )
 CONSTANT_DATA = Rule("TOSA", "a constant's data has the constant's shape and type")
+INT4_RANGE = Rule("TOSA", "an int4 is -7 to 7", "Quantise the weights symmetrically.")
 RESULT_SHAPE = Rule("TOSA", "a result has the shape that follows from the operands")
 DEFINED = Rule("TOSA", "a tensor is an input, a constant or the result of an earlier operator")
 SINGLE_WRITER = Rule("TOSA", "each tensor gets its value in one place")
@@ -42,12 +43,7 @@ def verify(block: Block) -> None:
 
 def _problems(block: Block, depth: int) -> Iterator[Problem]:
     defined: set[Value] = set()
-    for value in block.inputs:
-        try:
-            _define([value], defined)
-            _check_port(value)
-        except Unsupported as broken:
-            yield broken.at([value.name], "input")
+    yield from _port_problems(block.inputs, "input", lambda port: _define([port], defined))
     for operator in block.operators:
         try:
             _check_flow(operator, defined)
@@ -57,14 +53,21 @@ def _problems(block: Block, depth: int) -> Iterator[Problem]:
                 yield from _problems(nested, depth + 1)
         except Unsupported as broken:
             yield broken.at(operator.sources, operator.op)
-    for value in block.outputs:
-        try:
-            _check_defined([value], defined)
-            _check_port(value)
-        except Unsupported as broken:
-            yield broken.at([value.name], "output")
+    yield from _port_problems(block.outputs, "output", lambda port: _check_defined([port], defined))
     if not block.outputs and not depth:
         yield PORTS.broken("no output").at((), "graph")
+
+
+def _port_problems(
+    ports: Iterable[Value], role: str, check_flow: Callable[[Value], None]
+) -> Iterator[Problem]:
+    for port in ports:
+        try:
+            check_flow(port)
+            PORTS.require(port.dtype is not DType.SHAPE, port)
+            _check_size(port)
+        except Unsupported as broken:
+            yield broken.at([port.name], role)
 
 
 def _define(values: Iterable[Value], defined: set[Value]) -> None:
@@ -80,6 +83,8 @@ def _check_defined(values: Iterable[Value], defined: set[Value]) -> None:
         else:
             found = value.data.shape, value.data.dtype
             CONSTANT_DATA.require(found == (value.shape, value.dtype.numpy), value)
+            if value.dtype is DType.INT4:
+                INT4_RANGE.require(((value.data >= -7) & (value.data <= 7)).all(), value)
 
 
 def _check_flow(operator: Operator, defined: set[Value]) -> None:
@@ -87,11 +92,6 @@ def _check_flow(operator: Operator, defined: set[Value]) -> None:
         _check_defined(operator.inputs, defined)
     finally:  # so that the readers of a faulty operator are not blamed too
         _define(operator.outputs, defined)
-
-
-def _check_port(value: Value) -> None:
-    PORTS.require(value.dtype is not DType.SHAPE, value)
-    _check_size(value)
 
 
 def _check_size(value: Value) -> None:

@@ -311,8 +311,7 @@ def _rescale(operator: Operator, x: Value, multiplier: Value, shift: Value, *zps
 
 def check_enumerations(operator: Operator) -> None:
     for name in operator.attributes:
-        # Integers have no NaN, and some tools leave their mode unset.
-        if name in _MEMBERS and (name != "nan_mode" or operator.inputs[0].dtype.is_float):
+        if name in _MEMBERS:
             _one_of(operator, name, *_MEMBERS[name])
 
 
