@@ -58,7 +58,7 @@ def top_bank(accelerator: Accelerator, table: bool) -> int:
 
 def slice_depth(itemsize: int, part_kernel: bool) -> int:
     """How many input channels a convolution or a reduce-sum takes at a time."""
-    return 16 if part_kernel or itemsize == 2 else 32 // itemsize
+    return 16 if part_kernel or itemsize == 2 else 32
 
 
 def ifm_block(accelerator: Accelerator, kernel: Kernel, block: Block) -> Block:

@@ -106,13 +106,13 @@ def kernel_cost(target: Target, kernel: Kernel, block: Block) -> Cost:
     return Cost(reduce(np.maximum, stages.values(), computing) + latency, latency, stages)
 
 
-def _sub_kernels(kernel: Kernel) -> list[int]:
-    """The taps in each part of the kernel."""
+def _sub_kernels(kernel: Kernel) -> list[tuple[int, int]]:
+    """The parts of the kernel, as their taps and how many parts have that many."""
     rows, columns = (
-        [min(side, size - start) for start in range(0, size, side)]
+        [(side, size // side), (size % side, 1)]
         for size, side in zip(kernel.size, _order(kernel).sub_kernel, strict=True)
     )
-    return [height * width for height in rows for width in columns]
+    return [(h * w, down * across) for h, down in rows for w, across in columns if h and w]
 
 
 def _order(kernel: Kernel) -> Order:
@@ -132,9 +132,10 @@ def _array_cycles(accelerator: Accelerator, kernel: Kernel, used: Block) -> tupl
     groups = ceil_div(used.depth, unit_d * accelerator.cores)
     itemsize, parts = kernel.ifm.itemsize, _sub_kernels(kernel)
     if kernel.kind in (Kind.MAX_POOL, Kind.AVERAGE_POOL):
-        return sum(max(_STEP_CYCLES, taps) for taps in parts) * itemsize * pixels * groups, 0
+        cycles = sum(max(_STEP_CYCLES, taps) * count for taps, count in parts)
+        return cycles * itemsize * pixels * groups, 0
     tap_group = _order(kernel).tap_group
-    steps = sum(ceil_div(taps, tap_group) for taps in parts) * groups
+    steps = sum(ceil_div(taps, tap_group) * count for taps, count in parts) * groups
     if kernel.kind is Kind.DEPTHWISE:
         pixels = pixels * itemsize
     else:
@@ -165,7 +166,8 @@ def _read_cycles(
     """The time to fetch one IFM block, and how many such fetches an OFM block needs."""
     part = Block(*map(np.minimum, blocks.ifm_block(accelerator, kernel, used), ifm.shape))
     slices = ifm.shape[2] / part.depth if kernel.kind.sums_depth else 1
-    return _transfer_cycles(memory, ifm, part, part.depth), slices * len(_sub_kernels(kernel))
+    passes = sum(count for _, count in _sub_kernels(kernel))
+    return _transfer_cycles(memory, ifm, part, part.depth), slices * passes
 
 
 def _write_cycles(

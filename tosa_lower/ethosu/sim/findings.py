@@ -1,0 +1,35 @@
+"""What the simulator reports about a stream."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tosa_lower.errors import Rule
+from tosa_lower.ethosu.hw.registers import StreamError
+
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    where: str
+    """A command, such as "CONV #3 at word 120", or an input or output."""
+    rule: Rule
+    found: str = ""
+
+    def __str__(self) -> str:
+        found = f"; found {self.found}" if self.found else ""
+        return f"{self.where}: {self.rule.subject}: {self.rule.text}{found}"
+
+
+class IllegalStream(StreamError):
+    """The stream would fault on the NPU, or relies on behaviour that is not established."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = tuple(findings)
+        super().__init__(self.findings)
+
+    def __str__(self) -> str:
+        lines = [f"  {finding}" for finding in self.findings[:_SHOWN]]
+        if len(self.findings) > _SHOWN:
+            lines.append("  and more")
+        return "\n".join(["the command stream is illegal:", *lines])

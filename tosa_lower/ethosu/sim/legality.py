@@ -1,0 +1,171 @@
+"""Rules that one kernel operation's settings must keep, wherever its data lies."""
+
+from math import prod
+
+import numpy as np
+
+from tosa_lower.errors import Rule
+from tosa_lower.ethosu.hw import blocks, limits
+from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.hw.registers import Kind, OperandMode, Rounding
+from tosa_lower.ethosu.sim.settings import UNSCALED, Settings
+
+MOST_ELEMENTS = 1 << 27
+MOST_MACS = 1 << 38
+
+TOO_LARGE = Rule("size", "the simulator takes 2^27 elements a map and 2^38 MACs an operation")
+CORES = Rule("registers", "PARALLEL_MODE must enable exactly the cores that the NPU has")
+BLOCK_SHAPE = Rule(
+    "block",
+    "a block must be whole micro-blocks, and whole bricks deep if it splits the depth",
+)
+SHRAM_LAYOUT = Rule("SHRAM", "the input and accumulator buffers must hold two blocks each")
+STRIDE = Rule("window", f"a stride must be at most {limits.STRIDE}, and 1 when upscaling")
+DILATION = Rule("window", "only operations with weights can dilate")
+KERNEL_SIZE = Rule("window", "the kernel must be within the limits of its operation")
+PADDING = Rule("window", f"padding after the map must be at most {limits.PAD_AFTER}")
+EMPTY_WINDOW = Rule("window", "every window of a pool must touch the map")
+ELEMENTWISE_UPSCALE = Rule("window", "elementwise operations cannot upscale")
+INPUT_SIZE = Rule("types", "the operation must take elements of this size")
+WIDE_INPUT = Rule("types", "a 32-bit input must be signed, in memory, and have zero point 0")
+REDUCE_SUM = Rule(
+    "types",
+    "a reduce-sum has one output channel, and needs NHWC on two cores; "
+    "a 32-bit one needs NHWC and 32-bit accumulators",
+)
+ZERO_POINTS = Rule("scaling", "a minimum or maximum must keep one zero point throughout")
+SCALE_SOURCE = Rule("scaling", "the operation must take its scale from where it is known to")
+PADDED_AVERAGE = Rule("scaling", "a padded average cannot be scaled or truncated")
+WIDENING = Rule("scaling", "narrow operands reach a 32-bit OFM only with a multiplier of 1")
+WIDE_MULTIPLIER = Rule(
+    "scaling", f"a 40-bit accumulator takes multipliers of {limits.WIDE_MULTIPLIER_BITS} bits"
+)
+OPERAND_SCALE = Rule(
+    "scaling", "ADD and SUB multiply narrow operands by 16-bit factors, and 32-bit ones by 1"
+)
+CLAMP = Rule("output", "the clamp must leave at least one value that the OFM can hold")
+BUILT_IN = Rule("output", "the activation must be none or a table; other values are unpublished")
+TABLE_TYPES = Rule("output", "a table maps 8 bits to 8, int8 to 32 bits, or int16 to int16")
+TABLE_CLAMP = Rule("output", "a table cannot follow a raised ACTIVATION_MIN")
+
+
+def check_settings(accelerator: Accelerator, settings: Settings) -> None:
+    """Raises the first broken rule."""
+    kernel = settings.kernel
+    elements = max(prod(kernel.ifm.shape), prod(kernel.ofm.shape))
+    TOO_LARGE.require(elements <= MOST_ELEMENTS, f"{elements} elements")
+    TOO_LARGE.require(kernel.macs <= MOST_MACS, f"{kernel.macs} MACs")
+    CORES.require(settings.cores == accelerator.cores, settings.cores)
+    _check_types(accelerator, settings)
+    _check_window(settings)
+    _check_shram(accelerator, settings)
+    _check_scaling(settings)
+    _check_output(settings)
+
+
+def _check_types(accelerator: Accelerator, settings: Settings) -> None:
+    kernel, ifm, ifm2 = settings.kernel, settings.ifm, settings.ifm2
+    kind, wide = kernel.kind, ifm.dtype.itemsize == 4
+    if kind in (Kind.CLZ, Kind.SHL, Kind.SHR):
+        INPUT_SIZE.require(wide, ifm.dtype)
+    elif not kind.is_elementwise and kind is not Kind.REDUCE_SUM:
+        INPUT_SIZE.require(not wide, ifm.dtype)
+    if ifm2:
+        same = ifm.dtype.itemsize == ifm2.dtype.itemsize
+        INPUT_SIZE.require(same, f"{ifm.dtype} with {ifm2.dtype}")
+    if wide:
+        WIDE_INPUT.require(settings.operands.scalar is None, "a scalar")
+        for form in filter(None, (ifm, ifm2)):
+            plain = form.zero_point == 0 and form.dtype.kind == "i"
+            WIDE_INPUT.require(plain, f"{form.dtype} with zero point {form.zero_point}")
+    if kind is Kind.REDUCE_SUM:
+        REDUCE_SUM.require(kernel.ofm.shape[2] == 1, f"{kernel.ofm.shape[2]} channels")
+        REDUCE_SUM.require(not (ifm.bricks and (wide or accelerator.cores > 1)), "NHCWB16")
+        REDUCE_SUM.require(not (wide and kernel.wide_accumulator), "40-bit accumulators")
+
+
+def _check_window(settings: Settings) -> None:
+    kernel, window = settings.kernel, settings.window
+    if kernel.kind.is_elementwise:
+        ELEMENTWISE_UPSCALE.require(not kernel.upscale)
+        return
+    STRIDE.require(max(kernel.stride) <= (1 if kernel.upscale else limits.STRIDE), kernel.stride)
+    PADDING.require(max(window.after) <= limits.PAD_AFTER, window.after)
+    height, width = kernel.span(0), kernel.span(1)
+    if kernel.kind.has_weights:
+        fits = height <= limits.CONV_HEIGHT and height * width <= limits.CONV_AREA
+    else:
+        DILATION.require(kernel.dilation == (1, 1), kernel.dilation)
+        for axis, span in enumerate((height, width)):
+            padding = max(window.before[axis], window.after[axis])
+            EMPTY_WINDOW.require(padding < span, f"padding {padding} for a kernel of {span}")
+        fits = height <= limits.POOL_HEIGHT and height * width <= limits.POOL_AREA
+        if kernel.kind is Kind.AVERAGE_POOL and window.is_padded:
+            fits = max(height, width) <= limits.PADDED_AVERAGE
+        elif kernel.kind is Kind.REDUCE_SUM:
+            fits = height == width == 1
+    KERNEL_SIZE.require(fits, f"{height}x{width}")
+
+
+def _check_shram(accelerator: Accelerator, settings: Settings) -> None:
+    kernel, block, shram = settings.kernel, settings.block, settings.shram
+    BLOCK_SHAPE.require(blocks.has_legal_shape(accelerator, kernel, block), tuple(block))
+
+    def require_room(name: str, start: int, stop: int, banks: int) -> None:
+        found = f"{stop - start} banks for {name}, which needs {banks}"
+        SHRAM_LAYOUT.require(stop - start >= banks, found)
+
+    inputs = blocks.ifm_banks(accelerator, kernel, block)
+    if shram.ifm2_ib_start is None:
+        require_room("the IFM", limits.OUTPUT_BANKS, shram.ib_end, inputs)
+    else:
+        require_room("the IFM", limits.OUTPUT_BANKS, shram.ifm2_ib_start, inputs)
+        require_room("IFM2", shram.ifm2_ib_start, shram.ib_end, inputs)
+    overlap = f"IB_END {shram.ib_end} above AB_START {shram.ab_start}"
+    SHRAM_LAYOUT.require(shram.ib_end <= shram.ab_start, overlap)
+    sums = 0 if kernel.kind.is_elementwise else blocks.accumulator_banks(accelerator, kernel, block)
+    top = blocks.top_bank(accelerator, kernel.table)
+    require_room("the accumulator buffer", shram.ab_start, top, sums)
+
+
+def _check_scaling(settings: Settings) -> None:
+    kernel, scale = settings.kernel, settings.output.scale
+    kind = kernel.kind
+    if kind in (Kind.MAX_POOL, Kind.MIN, Kind.MAX):
+        forms = [settings.ifm, settings.ifm2, settings.ofm if settings.output.clamp else None]
+        zero_points = [form.zero_point for form in forms if form]
+        ZERO_POINTS.require(len(set(zero_points)) == 1, zero_points)
+    if kind.has_weights:
+        SCALE_SOURCE.require(scale is None, "OFM_SCALE instead of records")
+    elif kind is not Kind.AVERAGE_POOL and kind not in UNSCALED:
+        SCALE_SOURCE.require(scale is not None, "records instead of OFM_SCALE")
+    if kind is Kind.AVERAGE_POOL and settings.window.is_padded:
+        PADDED_AVERAGE.require(scale in (None, (1, 0)), scale)
+        PADDED_AVERAGE.require(settings.output.rounding != Rounding.TRUNCATE, "truncation")
+    if scale is None:
+        return
+    if kernel.wide_accumulator:
+        WIDE_MULTIPLIER.require(scale.multiplier >> limits.WIDE_MULTIPLIER_BITS == 0, scale)
+    if kind.is_elementwise and kernel.ifm.itemsize < kernel.ofm.itemsize == 4:
+        WIDENING.require(scale.multiplier == 1, scale)
+    operands = settings.operands
+    factors = (operands.opa.multiplier, operands.opb)
+    if kernel.ifm.itemsize == 4:
+        OPERAND_SCALE.require(not operands.mode and factors == (1, 1), operands)
+    elif operands.mode == OperandMode.MULTIPLY_BOTH:
+        OPERAND_SCALE.require(factors[0] >> limits.OPERAND_MULTIPLIER_BITS == 0, factors)
+
+
+def _check_output(settings: Settings) -> None:
+    output, dtype = settings.output, settings.ofm.dtype
+    held, allowed = np.iinfo(dtype), np.iinfo(output.range)
+    if output.clamp:
+        low = max(output.clamp[0], allowed.min, held.min)
+        CLAMP.require(low <= min(output.clamp[1], allowed.max, held.max), output.clamp)
+    if output.table_slot is None:
+        BUILT_IN.require(output.function == 0, f"function {output.function}")
+        return
+    types = (output.range.name, dtype.name)
+    known = types[0] == types[1] in ("int8", "uint8", "int16") or types == ("int8", "int32")
+    TABLE_TYPES.require(known, f"{types[0]} to {types[1]}")
+    TABLE_CLAMP.require(output.clamp and output.clamp[0] <= allowed.min, output.clamp)

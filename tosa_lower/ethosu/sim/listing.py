@@ -1,0 +1,104 @@
+"""A command stream as text."""
+
+from collections.abc import Iterator
+
+from tosa_lower.ethosu.hw import payload, registers
+from tosa_lower.ethosu.hw.program import Program
+from tosa_lower.ethosu.hw.registers import Kind, Opcode, Reg, StreamError
+from tosa_lower.ethosu.sim.maps import Map, Span
+from tosa_lower.ethosu.sim.shadow import region_name
+from tosa_lower.ethosu.sim.stream import DmaStep, KernelStep, steps
+
+_REGISTERS = {int(reg): reg for reg in Reg}
+_OPCODES = {int(opcode): opcode for opcode in Opcode}
+_KINDS = {int(kind): kind for kind in Kind}
+
+
+def disassemble(program: Program) -> str:
+    """One line for each command, and under each operation what its registers add up to.
+
+    A damaged stream is listed as far as it can be.
+    """
+    accelerator, words = payload.unwrap(program.payload)
+    lines = [
+        f"; {accelerator.name}: {len(words)} command words, {len(program.constants)} bytes of "
+        f"constants, {program.arena_bytes} of arena, {program.fast_bytes} of fast memory"
+    ]
+    for role, placements in (("input", program.inputs), ("output", program.outputs)):
+        for each in placements:
+            port, place = each.port, _address(each.region, each.offset)
+            lines.append(f"; {role} {port.name!r}: {port.dtype} {list(port.shape)} at {place}")
+    notes: dict[int, list[str]] = {}
+    ending = []
+    try:
+        for step in steps(accelerator, words):
+            if isinstance(step, KernelStep):
+                notes[step.position] = list(_describe_kernel(step))
+            elif isinstance(step, DmaStep):
+                notes[step.position] = [f"{_span(step.source)} to {_span(step.destination)}"]
+    except StreamError as error:
+        ending = [f"; {line}" for line in str(error).splitlines()]
+    try:
+        for position, code, value in registers.read(words):
+            lines.append(f"{position:7}  {_command(code, value)}")
+            lines += [f"{'':9}; {note}" for note in notes.get(position, ())]
+    except StreamError as error:
+        ending = ending or [f"; {error}"]
+    return "\n".join(lines + ending) + "\n"
+
+
+def _command(code: int, value: int) -> str:
+    if (reg := _REGISTERS.get(code)) is not None:
+        return f"  {reg.name:<18} {_value(reg, value)}"
+    if (kind := _KINDS.get(registers.command(code, value))) is not None:
+        return kind.name
+    if code in _OPCODES:
+        return f"{_OPCODES[code].name} {value}"
+    return f"UNKNOWN {code:#06x} {value:#x}"
+
+
+def _value(reg: Reg, value: int) -> str:
+    if value & ~registers.MASKS[reg]:
+        return f"{value:#x}"
+    if reg in registers.FIELDS:
+        fields = registers.FIELDS[reg].unpack(value)
+        return " ".join(f"{name}={field}" for name, field in fields.items())
+    if reg in registers.SIGNED:
+        return str(registers.to_signed(value, registers.MASKS[reg].bit_length()))
+    return str(value)
+
+
+def _describe_kernel(step: KernelStep) -> Iterator[str]:
+    settings, kernel = step.settings, step.settings.kernel
+    summary = f"#{step.index}: block {_size(settings.block)}"
+    if not kernel.kind.is_elementwise:
+        padding = f"{_size(settings.window.before)} before, {_size(settings.window.after)} after"
+        summary += f", kernel {_size(kernel.size)}, stride {_size(kernel.stride)}"
+        summary += f", dilation {_size(kernel.dilation)}, padding {padding}"
+    yield summary
+    for name, feature_map in (("IFM", step.ifm), ("IFM2", step.ifm2), ("OFM", step.ofm)):
+        if feature_map:
+            yield f"{name} {_map(feature_map)}"
+    table = (step.table,) if step.table else ()
+    for name, spans in (("weights", step.weights), ("records", step.records), ("table", table)):
+        if spans:
+            yield f"{name} {', '.join(map(_span, spans))}"
+
+
+def _size(sides: tuple[int, ...]) -> str:
+    return "x".join(map(str, sides))
+
+
+def _address(region: int, address: int) -> str:
+    return f"{region_name(region)} + {address}"
+
+
+def _span(span: Span) -> str:
+    return f"{span.length} bytes at {_address(span.region, span.address)}"
+
+
+def _map(feature_map: Map) -> str:
+    form = feature_map.format
+    layout = "NHCWB16" if form.bricks else "NHWC"
+    tiles = ", ".join(_address(form.region, tile.base) for tile in feature_map.tiles)
+    return f"{_size(form.shape)} {form.dtype} {layout} at {tiles}"

@@ -1,0 +1,82 @@
+"""What is known about each byte of memory without running anything."""
+
+import numpy as np
+
+from tosa_lower.errors import Rule
+from tosa_lower.ethosu.hw import blocks, limits
+from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.hw.program import Program, Region
+from tosa_lower.ethosu.hw.registers import SHRAM_REGION
+from tosa_lower.ethosu.sim.maps import Footprint, Span
+
+MOST_REGION_BYTES = 1 << 31
+
+REGION_SIZE = Rule("size", "the simulator takes regions of up to 2 GiB")
+BOUNDS = Rule("memory", "an access must stay inside its region")
+
+
+def region_sizes(program: Program, accelerator: Accelerator) -> dict[int, int]:
+    sizes: dict[int, int] = {
+        Region.CONSTANTS: len(program.constants),
+        Region.ARENA: program.arena_bytes,
+        Region.FAST: program.fast_bytes,
+        SHRAM_REGION: accelerator.banks * limits.BANK_BYTES,
+    }
+    for size in sizes.values():
+        REGION_SIZE.require(0 <= size <= MOST_REGION_BYTES, size)
+    return sizes
+
+
+def region_name(region: int) -> str:
+    return "SHRAM" if region == SHRAM_REGION else f"region {region}"
+
+
+class Shadow:
+    def __init__(self, program: Program, accelerator: Accelerator) -> None:
+        sizes = region_sizes(program, accelerator)
+        self.tables = Span(SHRAM_REGION, blocks.table_address(accelerator), limits.TABLE_BYTES)
+        self._written = {region: np.zeros(size, np.bool_) for region, size in sizes.items()}
+        self._written[Region.CONSTANTS][:] = True
+        self._marks = np.zeros(max(sizes.values()), np.bool_)
+
+    def require_inside(self, name: str, place: Footprint) -> None:
+        """Every other method takes only footprints that have passed this."""
+        start = self.tables.address if place.region == SHRAM_REGION else 0
+        stop = len(self._written.get(place.region, ()))
+        if place.pieces and not start <= place.low < place.high <= stop:
+            extent = f"{region_name(place.region)}, which allows {start}..{stop}"
+            raise BOUNDS.broken(f"{name} at {place.low}..{place.high} in {extent}")
+
+    def is_written(self, place: Footprint) -> bool:
+        if not place.pieces:
+            return True
+        written = self._written[place.region]
+        return all(piece.of(written).all() for piece in place.pieces)
+
+    def set_written(self, place: Footprint, written: bool = True) -> None:
+        for piece in place.pieces:
+            piece.of(self._written[place.region])[...] = written
+
+    def copy(self, source: Span, destination: Span) -> None:
+        """A DMA may carry bytes that nobody wrote; they stay unwritten."""
+        written = source.of(self._written[source.region])
+        destination.of(self._written[destination.region])[:] = written
+
+    def overlap(self, first: Footprint, second: Footprint) -> bool:
+        if not first.may_overlap(second):
+            return False
+        self._mark(first, True)
+        shared = any(piece.of(self._marks).any() for piece in second.pieces)
+        self._mark(first, False)
+        return shared
+
+    def repeats(self, place: Footprint) -> bool:
+        """Whether some byte is in the footprint twice."""
+        self._mark(place, True)
+        distinct = np.count_nonzero(self._marks[place.low : place.high])
+        self._mark(place, False)
+        return distinct < place.nbytes
+
+    def _mark(self, place: Footprint, mark: bool) -> None:
+        for piece in place.pieces:
+            piece.of(self._marks)[...] = mark

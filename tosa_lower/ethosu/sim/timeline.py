@@ -1,0 +1,186 @@
+"""Estimated cycles of a whole stream: when each operation starts, and what holds it back.
+
+Commands are fetched in order. Fetching stops at a wait and at a full queue, and otherwise runs
+beside the operations. Kernel operations run one at a time, and so do DMAs. A DMA gets the share
+of its source memory that the kernel operations and their commands leave unused.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from math import ceil
+from typing import NamedTuple
+
+from tosa_lower.errors import UsageError
+from tosa_lower.ethosu.hw import cost, limits, payload
+from tosa_lower.ethosu.hw.blocks import Block
+from tosa_lower.ethosu.hw.kernel import Kernel
+from tosa_lower.ethosu.hw.program import Program
+from tosa_lower.ethosu.hw.registers import Opcode
+from tosa_lower.ethosu.hw.system import Target
+from tosa_lower.ethosu.sim.stream import DmaStep, KernelStep, WaitStep, steps
+
+
+class KernelTime(NamedTuple):
+    kind: str
+    start: int
+    cycles: int
+    stall: int
+    """Idle cycles before it, spent waiting for a DMA or for commands."""
+    macs: int
+    weight_bytes: int
+    """Encoded weights and scale records, counted once however often they are read."""
+    bound: str
+    """A stage of the NPU, the name of a memory, or "latency"."""
+
+
+class TransferTime(NamedTuple):
+    start: int
+    cycles: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    cycles: int
+    kernels: tuple[KernelTime, ...]
+    """In stream order."""
+    transfers: tuple[TransferTime, ...]
+    command_words: int
+    command_cycles: int
+    """The time to fetch the words. Most of it passes beside running operations."""
+
+    @property
+    def macs(self) -> int:
+        return sum(kernel.macs for kernel in self.kernels)
+
+
+def estimate(program: Program, target: Target) -> Timeline:
+    accelerator, words = payload.unwrap(program.payload)
+    if accelerator.name != target.name:
+        raise UsageError(f"the stream is for {accelerator.name}, not for {target.name}")
+    clock = _Clock(target)
+    for step in steps(accelerator, words):
+        clock.fetch(step.position)
+        if isinstance(step, KernelStep):
+            clock.start_kernel(step)
+        elif isinstance(step, DmaStep):
+            clock.start_dma(step)
+        else:
+            clock.wait(step)
+    fetching = ceil(len(words) * cost.word_cycles(target))
+    kernels, transfers = tuple(clock.kernels), tuple(clock.transfers)
+    return Timeline(ceil(clock.now), kernels, transfers, len(words), fetching)
+
+
+class _Price(NamedTuple):
+    cycles: float
+    latency: float
+    stages: dict[str, float]
+    bound: str
+    macs: int
+
+
+class _Running(NamedTuple):
+    start: float
+    end: float
+    stages: dict[str, float]
+
+
+class _Clock:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._word_cycles = cost.word_cycles(target)
+        self._prices: dict[tuple[Kernel, Block], _Price] = {}
+        self.now = 0.0
+        """The time that the command fetch has reached."""
+        self._fetched = 0
+        self._hidden_fetch = 0.0
+        """Fetch time that passed beside kernel operations and is not yet charged to a memory."""
+        self._kernel_ends: deque[float] = deque([0.0] * limits.KERNELS_IN_FLIGHT)
+        self._running: deque[_Running] = deque()
+        """The kernel operations that a DMA may still have to share its memory with."""
+        self._dmas: deque[tuple[float, DmaStep]] = deque()
+        self._dma_end = 0.0
+        self.kernels: list[KernelTime] = []
+        self.transfers: list[TransferTime] = []
+
+    def fetch(self, position: int) -> None:
+        cycles = (position + 1 - self._fetched) * self._word_cycles
+        hidden = min(cycles, max(0.0, self._kernel_ends[-1] - self.now))
+        self._hidden_fetch += hidden
+        if self._dmas and hidden < cycles:
+            busy = {self._target.constants.name: cycles - hidden}
+            self._running.append(_Running(self.now + hidden, self.now + cycles, busy))
+        self._fetched = position + 1
+        self.now += cycles
+
+    def start_kernel(self, step: KernelStep) -> None:
+        kernel = step.settings.kernel
+        price = self._price(kernel, step.settings.block)
+        self.now = max(self.now, self._kernel_ends.popleft())
+        previous = self._kernel_ends[-1]
+        start = max(self.now, previous)
+        latency = price.latency
+        if step.settings.blockdep:
+            latency = max(0.0, latency - (start - self.now))
+        memory = self._target.constants.name
+        stages = {**price.stages, memory: price.stages.get(memory, 0.0) + self._hidden_fetch}
+        self._hidden_fetch = 0.0
+        end = start + max(price.cycles - price.latency, stages[memory]) + latency
+        self._kernel_ends.append(end)
+        self._running.append(_Running(start, end, stages))
+        cycles, stall = round(end) - round(start), round(start) - round(previous)
+        nbytes = kernel.weight_bytes + kernel.record_bytes
+        name = kernel.kind.name
+        self.kernels.append(
+            KernelTime(name, round(start), cycles, stall, price.macs, nbytes, price.bound)
+        )
+
+    def _price(self, kernel: Kernel, block: Block) -> _Price:
+        price = self._prices.get((kernel, block))
+        if price is None:
+            found = cost.kernel_cost(self._target, kernel, block)
+            stages = {name: float(cycles) for name, cycles in found.stages.items()}
+            price = _Price(float(found.cycles), found.latency, stages, found.bound, kernel.macs)
+            self._prices[kernel, block] = price
+        return price
+
+    def start_dma(self, step: DmaStep) -> None:
+        self._finish_dmas(self._target.accelerator.dmas_in_flight - 1)
+        self._dmas.append((self.now, step))
+
+    def wait(self, step: WaitStep) -> None:
+        if step.opcode is not Opcode.KERNEL_WAIT:
+            self._finish_dmas(step.allowed)
+        if step.opcode is not Opcode.DMA_WAIT and step.allowed < len(self._kernel_ends):
+            self.now = max(self.now, self._kernel_ends[-1 - step.allowed])
+
+    def _finish_dmas(self, allowed: int) -> None:
+        """A DMA is timed only once it is waited for: then all that runs beside it is known."""
+        while len(self._dmas) > allowed:
+            issued, step = self._dmas.popleft()
+            source, destination = step.source, step.destination
+            start = max(issued, self._dma_end)
+            alone = cost.dma_cycles(self._target, source.length, source.region, destination.region)
+            memory = self._target.memory(source.region).name
+            self._dma_end = self._share(start, float(alone), memory)
+            self.now = max(self.now, self._dma_end)
+            cycles = round(self._dma_end) - round(start)
+            self.transfers.append(TransferTime(round(start), cycles, source.length))
+
+    def _share(self, time: float, work: float, memory: str) -> float:
+        """When `work` cycles of a memory's spare time have passed since `time`."""
+        while self._running:
+            start, end, stages = self._running[0]
+            if time + work <= start:
+                break
+            if time < end:
+                work -= max(0.0, start - time)
+                time = max(time, start)
+                spare = 1 - stages.get(memory, 0.0) / (end - start)
+                if 0 < work <= spare * (end - time):
+                    return time + work / spare
+                work -= spare * (end - time)
+                time = end
+            self._running.popleft()
+        return time + work
