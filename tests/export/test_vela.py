@@ -91,6 +91,21 @@ def test_an_ini_saved_on_windows_takes_effect(tmp_path):
     assert cycles(0.001) > cycles(1.0)
 
 
+def test_vela_sees_the_settings_as_we_read_them(tmp_path):
+    """A file that inherits from a later one, in the wrong case, against an override."""
+    slow = "OffChipFlash_clock_scale=0.001"
+    arm = "System_Config.Ethos_U55_High_End_Embedded"
+    (tmp_path / "child.ini").write_text(f"[System_Config.B]\ninherit={arm}\n{slow.lower()}")
+    (tmp_path / "override.ini").write_text(f"[{arm}]\n{slow}\naxi0_port=SRAM")
+    targets = [
+        load_target(U55.name, [tmp_path / "child.ini", "Arm/vela.ini"], "B"),
+        load_target(U55.name, ["Arm/vela.ini", tmp_path / "override.ini"]),
+        U55,
+    ]
+    child, override, plain = (compile_with_vela(*convolutions(), each).cycles for each in targets)
+    assert min(child, override) > 2 * plain
+
+
 def test_an_operator_that_vela_lacks_is_named_without_a_traceback():
     builder = BlockBuilder()
     x = builder.input("x", SHAPE, DType.INT32)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tosa_lower import files
 from tosa_lower.errors import Error, FileError, Refused, Rule
+from tosa_lower.ethosu.hw import system
 from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.export import tflite
@@ -62,6 +63,7 @@ def compile_with_vela(
 def _run(tosa: bytes, target: Target, strategy: str, limit: int | None) -> tuple[Program, int]:
     options = {
         "accelerator-config": target.name,
+        "config": "target.ini",
         "system-config": target.system_config,
         "memory-mode": target.memory_mode,
         "optimise": strategy.capitalize(),
@@ -71,18 +73,27 @@ def _run(tosa: bytes, target: Target, strategy: str, limit: int | None) -> tuple
         options["arena-cache-size"] = str(min(limit, files.MAX_FILE_BYTES))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        configs = {folder / f"{i}.ini": _plain_ini(path) for i, path in enumerate(target.config)}
-        files.write({folder / "model.tosa": tosa, **configs})
-        arguments = [f"--{option}={value}" for option, value in options.items()]
-        _call_vela(["model.tosa", *arguments, *(f"--config={c.name}" for c in configs)], folder)
+        files.write({folder / "model.tosa": tosa, folder / "target.ini": _flat_ini(target)})
+        _call_vela(["model.tosa", *(f"--{key}={value}" for key, value in options.items())], folder)
         return _read_program(folder / "model_vela.tflite"), _read_cycles(folder)
 
 
-def _plain_ini(path: Path) -> bytes:
-    """Vela takes no byte-order mark, indentation or comment at the end of a line."""
-    text = files.read(path).decode("utf-8-sig", errors="replace")
-    lines = (re.sub(r"(^|\s)[;#].*", "", line).strip() for line in text.splitlines())
-    return "".join(f"{line}\n" for line in lines).encode()
+def _flat_ini(target: Target) -> bytes:
+    """The settings as we read them. Vela minds case and order, and cannot merge sections."""
+    ini, lines = system._Ini(target.config), []
+    names = {"System_Config": target.system_config, "Memory_Mode": target.memory_mode}
+    for group, name in names.items():
+        settings = ini.section(group, name).values
+        lines.append(f"[{group}.{name}]")  # Vela's estimate depends on the name.
+        lines += [_spelled(f"{key}={text}") for key, text in settings.items() if key != "inherit"]
+    return "\n".join([*lines, ""]).encode()
+
+
+def _spelled(setting: str) -> str:
+    """Memories and ports in Vela's capitals, except in the keys `axi0_port` and `axi1_port`."""
+    for word in (*system._MEMORIES, *system._PORTS):
+        setting = re.sub(rf"\b{word}(?!_port=)", word, setting, flags=re.IGNORECASE)
+    return setting
 
 
 def _call_vela(arguments: Sequence[str], folder: Path) -> None:
