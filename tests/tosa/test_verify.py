@@ -6,7 +6,7 @@ from tosa_lower.tosa import level
 from tosa_lower.tosa import verify as graph_rules
 from tosa_lower.tosa import verify_operators as rules
 from tosa_lower.tosa.builder import BlockBuilder
-from tosa_lower.tosa.ir import DType, Value
+from tosa_lower.tosa.ir import ATTRIBUTES, Block, DType, Operator, Value
 from tosa_lower.tosa.reference import run_reference
 from tosa_lower.tosa.verify import verify
 from tosa_lower.tosa.writer import serialize
@@ -151,6 +151,22 @@ def test_what_the_reference_model_runs_is_accepted(op):
 @pytest.mark.parametrize(("op", "changes", "rule"), INVALID)
 def test_a_broken_rule_is_named(op, changes, rule):
     assert (op, rule.text) in problems(lone(op, changes))
+
+
+def fourier(op, shape, result):
+    inputs = [tensor(F32, *shape) for _ in range(2 if op == "FFT2D" else 1)]
+    outputs = [tensor(F32, *result), tensor(F32, *result)]
+    attributes = dict.fromkeys(ATTRIBUTES[op], False)
+    return Block(inputs, outputs, [Operator(op, tuple(inputs), tuple(outputs), attributes)])
+
+
+@pytest.mark.parametrize(("op", "width"), [("FFT2D", 8), ("RFFT2D", 5)])
+def test_a_fourier_transform_takes_powers_of_two(op, width):
+    block = fourier(op, (1, 4, 8), (1, 4, width))
+    verify(block)
+    inputs = [np.ones((1, 4, 8), np.float32)] * len(block.inputs)
+    assert run_reference(serialize(block), inputs)[0][0, 0, 0] == 32
+    assert problems(fourier(op, (1, 3, 8), (1, 3, width))) == [(op, rules.POWER_OF_TWO.text)]
 
 
 def test_every_offender_is_listed_and_no_other(network):
