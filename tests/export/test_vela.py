@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tosa_lower.errors import Refused
+from tosa_lower.ethosu import sim
 from tosa_lower.ethosu.hw.system import load_target
 from tosa_lower.ethosu.vela import compile_with_vela
 from tosa_lower.ports import Port
@@ -71,6 +72,14 @@ def test_each_family_gets_a_program_with_our_ports(name, product, capfd):
     assert result.sram_bytes == (program.fast_bytes if product else program.arena_bytes)
     assert result.cycles > 0
     assert capfd.readouterr() == ("", "")
+
+
+def test_each_port_lies_where_the_commands_use_it():
+    program = compile_with_vela(*branches(), U55).program
+    z, unused, a = np.random.default_rng(0).integers(-128, 128, (3, *SHAPE), np.int8)
+    first, second = sim.run(program, [z, unused, a])
+    assert np.array_equal(first, z.clip(0, 50))
+    assert np.array_equal(second, a.clip(-3, 9))
 
 
 def test_the_sram_limit_is_hard():
