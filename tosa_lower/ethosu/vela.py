@@ -80,7 +80,7 @@ def _run(tosa: bytes, target: Target, strategy: str, limit: int | None) -> tuple
 
 def _flat_ini(target: Target) -> bytes:
     """The settings as we read them. Vela minds case and order, and cannot merge sections."""
-    ini, lines = system._Ini(target.config), []
+    ini, lines = system.Ini(target.config), []
     names = {"System_Config": target.system_config, "Memory_Mode": target.memory_mode}
     for group, name in names.items():
         settings = ini.section(group, name).values
@@ -91,7 +91,7 @@ def _flat_ini(target: Target) -> bytes:
 
 def _spelled(setting: str) -> str:
     """Memories and ports in Vela's capitals, except in the keys `axi0_port` and `axi1_port`."""
-    for word in (*system._MEMORIES, *system._PORTS):
+    for word in (*system.MEMORIES, *system.PORTS):
         setting = re.sub(rf"\b{word}(?!_port=)", word, setting, flags=re.IGNORECASE)
     return setting
 

@@ -1,10 +1,11 @@
 """Estimated cycles of one operation, from the rates in `vela.ini` and Vela's performance model.
 
 The stages of the NPU overlap, so an operation takes as long as its slowest stage, plus the time
-to fill and drain the pipeline. A block at the edge of the OFM costs as much as a whole one.
+to fill and drain the pipeline. Unused lanes of a micro-block are paid for.
 """
 
 from functools import reduce
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -60,33 +61,30 @@ def dma_cycles(target: Target, nbytes: Numbers, source: int, destination: int) -
 
 
 def kernel_cost(target: Target, kernel: Kernel, block: Block) -> Cost:
-    accelerator = target.accelerator
-    used = Block(*map(np.minimum, block, kernel.ofm.shape))
-    down, across, deep = map(ceil_div, kernel.ofm.shape, used)
-    count = down * across * deep
-
-    array, decoder = _array_cycles(accelerator, kernel, used)
-    depth = used.depth
-    if kernel.kind.is_elementwise and kernel.ofm.bricks:
-        depth = round_up(depth, limits.BRICK)
-    output = _output_rate(accelerator, kernel) * used.height * used.width * depth
-    stages = {"array": array * count, "weight decoder": decoder * count}
-    # Elementwise work has no accumulators to drain, so a clipped block ends early.
-    share = prod(kernel.ofm.shape) / prod(used) if kernel.kind.is_elementwise else count
-    stages["output stage"] = output * share
+    accelerator, shape = target.accelerator, kernel.ofm.shape
+    used = Block(*map(np.minimum, block, shape))
+    down, across, deep = map(ceil_div, shape, used)
+    stages, computing = _compute_cycles(accelerator, kernel, used)
 
     def occupy(memory: Memory, cycles: Numbers) -> None:
         stages[memory.name] = stages.get(memory.name, 0) + cycles
 
+    # Traffic is that of whole blocks, scaled to the OFM's size.
+    positions = shape[0] * shape[1] / (used.height * used.width)
+    layers = shape[2] / used.depth
     writer = target.memory(kernel.ofm.region)
-    writing = _write_cycles(accelerator, writer, kernel.ofm, used)
-    occupy(writer, writing * prod(kernel.ofm.shape) / prod(used))
-    reading, wait = 0, 0
+    moving = _write_cycles(accelerator, writer, kernel.ofm, used) * positions * layers
+    occupy(writer, moving)
+    wait = 0
     for ifm in filter(None, (kernel.ifm, kernel.ifm2)):
         reader = target.memory(ifm.region)
-        job, jobs = _read_cycles(accelerator, reader, kernel, ifm, used)
-        occupy(reader, job * jobs * share)
-        reading, wait = reading + job, max(wait, reader.read_latency)
+        passes = positions * (deep if kernel.kind.sums_depth else layers)
+        reading = _read_cycles(accelerator, reader, kernel, ifm, used) * passes
+        occupy(reader, reading)
+        moving, wait = moving + reading, max(wait, reader.read_latency)
+    wait += writer.write_latency
+    count = down * across * deep
+    stages["block latency"] = (wait * count + moving + computing) / _BLOCKS_IN_FLIGHT
     for region, nbytes in (
         (kernel.weight_region, kernel.weight_bytes),
         (kernel.record_region, kernel.record_bytes),
@@ -94,25 +92,61 @@ def kernel_cost(target: Target, kernel: Kernel, block: Block) -> Cost:
         if nbytes:
             reader = target.memory(region)
             occupy(reader, nbytes * down * across / reader.bytes_per_cycle)
-            wait = max(wait, reader.read_latency)
+            wait = max(wait, reader.read_latency + writer.write_latency)
 
-    compute = np.maximum(array, decoder)
-    wait += writer.write_latency
-    stages["block latency"] = (
-        (wait + reading + compute + output + writing) * share / _BLOCKS_IN_FLIGHT
-    )
-    computing = np.maximum(compute * count, output * share) + np.minimum(compute, output)
+    # The first block's sums and the last block's output overlap nothing.
+    drain = np.minimum(stages["array"], stages["output stage"]) / (positions * layers)
     latency = wait + PIPELINE_CYCLES
-    return Cost(reduce(np.maximum, stages.values(), computing) + latency, latency, stages)
+    return Cost(reduce(np.maximum, stages.values(), computing + drain) + latency, latency, stages)
+
+
+def _compute_cycles(
+    accelerator: Accelerator, kernel: Kernel, used: Block
+) -> tuple[dict[str, Numbers], Numbers]:
+    """Each computing stage's busy time, and the sum over blocks of the slowest one's."""
+    height, width, depth = kernel.ofm.shape
+    if kernel.kind.is_elementwise and kernel.ofm.bricks:
+        depth = round_up(depth, limits.BRICK)
+    per_pixel = _output_rate(accelerator, kernel) * depth
+    output = per_pixel * height * width
+    if kernel.kind.is_elementwise:
+        return {"array": 0, "output stage": output}, output
+    unit_h, unit_w = _micro_block(accelerator, kernel)
+    per_micro_block, decoding = _step_cycles(accelerator, kernel)
+    array = slowest = positions = 0
+    for (rows, down), (columns, across) in product(
+        _pieces(height, used.height), _pieces(width, used.width)
+    ):
+        count = down * across
+        summing = ceil_div(rows, unit_h) * ceil_div(columns, unit_w) * per_micro_block
+        array, positions = array + summing * count, positions + count
+        busy = np.maximum(np.maximum(summing, decoding), rows * columns * per_pixel)
+        slowest = slowest + busy * count
+    stages = {"array": array, "weight decoder": decoding * positions, "output stage": output}
+    return stages, slowest
+
+
+def _pieces(size: int, step: Numbers) -> list[tuple[Numbers, Numbers]]:
+    """A length cut into steps: the size and number of the whole pieces, then of the last one."""
+    whole, rest = divmod(size, step)
+    return [(step, whole), (rest, rest > 0)]
+
+
+def _micro_block(accelerator: Accelerator, kernel: Kernel) -> tuple[int, int]:
+    height, width, _ = accelerator.micro_block
+    even = kernel.ofm.shape[1] % 2 == 0
+    if kernel.kind is Kind.CONV and even and blocks.is_single_row(accelerator, kernel):
+        return 1, height * width
+    return height, width
 
 
 def _sub_kernels(kernel: Kernel) -> list[tuple[int, int]]:
     """The parts of the kernel, as their taps and how many parts have that many."""
     rows, columns = (
-        [(side, size // side), (size % side, 1)]
+        _pieces(size, side)
         for size, side in zip(kernel.size, _order(kernel).sub_kernel, strict=True)
     )
-    return [(h * w, down * across) for h, down in rows for w, across in columns if h and w]
+    return [(h * w, down * across) for h, down in rows for w, across in columns if down and across]
 
 
 def _order(kernel: Kernel) -> Order:
@@ -120,31 +154,24 @@ def _order(kernel: Kernel) -> Order:
     return Order(0, kernel.ifm.itemsize, depthwise, kernel.part_kernel, kernel.dilation)
 
 
-def _array_cycles(accelerator: Accelerator, kernel: Kernel, used: Block) -> tuple[Numbers, Numbers]:
-    """The time of the MAC array and of the weight decoder for one block."""
-    if kernel.kind.is_elementwise:
-        return 0, 0
-    unit_h, unit_w, unit_d = accelerator.micro_block
-    even = kernel.ofm.shape[1] % 2 == 0
-    if kernel.kind is Kind.CONV and even and blocks.is_single_row(accelerator, kernel):
-        unit_h, unit_w = 1, unit_h * unit_w
-    pixels = ceil_div(used.height, unit_h) * ceil_div(used.width, unit_w)
-    groups = ceil_div(used.depth, unit_d * accelerator.cores)
+def _step_cycles(accelerator: Accelerator, kernel: Kernel) -> tuple[int, int]:
+    """For all channels: the array's time for a micro-block, and the decoder's for a block."""
+    unit = accelerator.micro_block[2]
+    groups = ceil_div(kernel.ofm.shape[2], unit * accelerator.cores)
     itemsize, parts = kernel.ifm.itemsize, _sub_kernels(kernel)
     if kernel.kind in (Kind.MAX_POOL, Kind.AVERAGE_POOL):
         cycles = sum(max(_STEP_CYCLES, taps) * count for taps, count in parts)
-        return cycles * itemsize * pixels * groups, 0
+        return cycles * itemsize * groups, 0
     tap_group = _order(kernel).tap_group
     steps = sum(ceil_div(taps, tap_group) * count for taps, count in parts) * groups
     if kernel.kind is Kind.DEPTHWISE:
-        pixels = pixels * itemsize
-    else:
-        depth = kernel.ifm.shape[2]
-        inputs = blocks.slice_depth(itemsize, kernel.part_kernel)
-        steps = steps * ceil_div(depth, inputs)
-        if kernel.part_kernel:
-            steps = steps * ceil_div(min(depth, inputs), 8)
-    return steps * pixels * _STEP_CYCLES, steps * unit_d * _DECODE_CYCLES
+        return steps * _STEP_CYCLES * itemsize, steps * unit * _DECODE_CYCLES
+    depth = kernel.ifm.shape[2]
+    inputs = blocks.slice_depth(itemsize, kernel.part_kernel)
+    steps *= ceil_div(depth, inputs)
+    if kernel.part_kernel:
+        steps *= ceil_div(min(depth, inputs), 8)
+    return steps * _STEP_CYCLES, steps * unit * _DECODE_CYCLES
 
 
 def _output_rate(accelerator: Accelerator, kernel: Kernel) -> float:
@@ -162,12 +189,12 @@ def _output_rate(accelerator: Accelerator, kernel: Kernel) -> float:
 
 def _read_cycles(
     accelerator: Accelerator, memory: Memory, kernel: Kernel, ifm: FeatureMap, used: Block
-) -> tuple[Numbers, Numbers]:
-    """The time to fetch one IFM block, and how many such fetches an OFM block needs."""
+) -> Numbers:
+    """Fetching all that one OFM block reads from a map."""
     part = Block(*map(np.minimum, blocks.ifm_block(accelerator, kernel, used), ifm.shape))
     slices = ifm.shape[2] / part.depth if kernel.kind.sums_depth else 1
     passes = sum(count for _, count in _sub_kernels(kernel))
-    return _transfer_cycles(memory, ifm, part, part.depth), slices * passes
+    return _transfer_cycles(memory, ifm, part, part.depth) * slices * passes
 
 
 def _write_cycles(
@@ -187,4 +214,5 @@ def _transfer_cycles(memory: Memory, place: FeatureMap, part: Block, channels: N
         pixels = 1 + whole_rows * (part.width - 1)
         runs = part.height * part.width / pixels * ceil_div(part.depth, channels)
         run = pixels * channels
-    return runs * np.maximum(run * place.itemsize, memory.burst_bytes) / memory.bytes_per_cycle
+    burst = min(memory.burst_bytes, prod(place.shape) * place.itemsize)
+    return runs * np.maximum(run * place.itemsize, burst) / memory.bytes_per_cycle

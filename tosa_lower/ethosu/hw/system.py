@@ -14,8 +14,8 @@ from tosa_lower.ethosu.hw.accelerators import Accelerator
 from tosa_lower.ethosu.hw.program import Region
 
 ARM_CONFIG = "Arm/vela.ini"
-_MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
-_PORTS = ("Axi0", "Axi1")
+MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+PORTS = ("Axi0", "Axi1")
 
 
 @dataclass(frozen=True)
@@ -86,20 +86,20 @@ def load_target(
         raise UsageError(f"unknown target '{name}'; choose from {', '.join(accelerators.NAMES)}")
     family = _FAMILIES[name.split("-")[1]]
     paths = tuple(_locate(path) for path in config) or (_vela_configs() / ARM_CONFIG,)
-    ini = _Ini(paths)
+    ini = Ini(paths)
     system_config = system_config or family.system_config
     memory_mode = memory_mode or family.memory_mode
     system = ini.section("System_Config", system_config)
     mode = ini.section("Memory_Mode", memory_mode)
 
-    memories = {port: _memory(system, port, family.port_bytes) for port in _PORTS}
-    ports = [mode.choice(f"{use}_mem_area", _PORTS) for use in ("const", "arena", "cache")]
+    memories = {port: _memory(system, port, family.port_bytes) for port in PORTS}
+    ports = [mode.choice(f"{use}_mem_area", PORTS) for use in ("const", "arena", "cache")]
     constants, arena, fast = (memories[port] for port in ports)
     if len(set(ports)) == 1 and constants.name == "Sram":
         constants = replace(constants, name="OnChipFlash")  # Read through the other port.
-    mode.require_memory("const_mem_area", constants, _MEMORIES[1:])
-    mode.require_memory("arena_mem_area", arena, _MEMORIES[:2])
-    mode.require_memory("cache_mem_area", fast, _MEMORIES[:1])
+    mode.require_memory("const_mem_area", constants, MEMORIES[1:])
+    mode.require_memory("arena_mem_area", arena, MEMORIES[:2])
+    mode.require_memory("cache_mem_area", fast, MEMORIES[:1])
     has_size = "arena_cache_size" in mode.values
     return Target(
         name=name,
@@ -115,8 +115,8 @@ def load_target(
     )
 
 
-def _memory(system: "_Section", port: str, port_bytes: int) -> Memory:
-    name = system.choice(f"{port.lower()}_port", _MEMORIES)
+def _memory(system: "Section", port: str, port_bytes: int) -> Memory:
+    name = system.choice(f"{port.lower()}_port", MEMORIES)
     width = port_bytes * max(1, system.count(f"{name}_ports_used"))
     return Memory(
         name,
@@ -144,7 +144,7 @@ def _locate(name: files.PathLike) -> Path:
 
 
 @dataclass(frozen=True)
-class _Section:
+class Section:
     """A section with all it inherits. Absent keys take Vela's defaults."""
 
     where: str
@@ -181,7 +181,7 @@ class _Section:
             raise self._invalid(key, f"a port that leads to {' or '.join(allowed)}", memory.name)
 
 
-class _Ini:
+class Ini:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._names = ", ".join(map(str, paths))
         self._parser = configparser.ConfigParser(
@@ -195,7 +195,7 @@ class _Ini:
                 cause = " ".join(error.message.split())[:200]
                 raise FileError(f"{path}: not a valid UTF-8 .ini file: {cause}") from error
 
-    def section(self, group: str, name: str) -> _Section:
+    def section(self, group: str, name: str) -> Section:
         title = f"{group}.{name}"
         if title not in self._parser:
             parts = (each.partition(".") for each in self._parser.sections())
@@ -203,7 +203,7 @@ class _Ini:
             option = "--" + group.lower().replace("_", "-")
             remedy = f"give {option} one of {known}" if known else f"add --config {ARM_CONFIG}"
             raise UsageError(f"{self._names}: there is no section [{title}]; {remedy}")
-        return _Section(f"{self._names}: [{title}]", self._inherited(title))
+        return Section(f"{self._names}: [{title}]", self._inherited(title))
 
     def _inherited(self, title: str) -> dict[str, str]:
         chain = [title]
