@@ -1,0 +1,84 @@
+"""The Ethos-U55 and U65 backend: legalise, schedule, emit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tosa_lower.ethosu.emit.stream import emit
+from tosa_lower.ethosu.hw.program import Placement, Program
+from tosa_lower.ethosu.hw.system import Target
+from tosa_lower.ethosu.operations import Buffer, Network, Operation
+from tosa_lower.ethosu.schedule.finish import Progress
+from tosa_lower.ethosu.schedule.result import Allocation, Point, Run
+from tosa_lower.ethosu.schedule.search import DoesNotFit, Goal, Search
+from tosa_lower.ports import Port
+
+if TYPE_CHECKING:
+    from tosa_lower.tosa.ir import Block
+
+__all__ = [
+    "Allocation",
+    "Compilation",
+    "DoesNotFit",
+    "Goal",
+    "Point",
+    "Progress",
+    "compile_block",
+    "compile_network",
+]
+
+_FASTEST = Goal()
+
+
+@dataclass(frozen=True)
+class Compilation:
+    program: Program
+    network: Network
+    kernels: tuple[Operation, ...]
+    """For each kernel operation of the stream, the operation that it is a part of."""
+    allocations: tuple[Allocation, ...]
+    point: Point
+    frontier: Callable[[], list[Point]]
+    """Searches for the other points, which takes about as long as scheduling."""
+
+    @property
+    def sram_bytes(self) -> int:
+        """The whole arena, inputs and outputs included; with dedicated SRAM, the fast region."""
+        return self.point.sram_bytes
+
+
+def compile_block(
+    block: "Block",
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    target: Target,
+    goal: Goal = _FASTEST,
+    progress: Progress | None = None,
+) -> Compilation:
+    from tosa_lower.ethosu.legalize import legalize
+
+    network = legalize(block, target.accelerator, inputs, outputs)
+    return compile_network(network, target, goal, progress)
+
+
+def compile_network(
+    network: Network, target: Target, goal: Goal = _FASTEST, progress: Progress | None = None
+) -> Compilation:
+    search = Search(network, target)
+    schedule = search.schedule(goal, progress)
+
+    def placed(ports: Sequence[tuple[Port, Buffer]]) -> tuple[Placement, ...]:
+        return tuple(Placement(port, schedule.port_addresses[buffer]) for port, buffer in ports)
+
+    program = Program(
+        payload=emit(target.accelerator, schedule.commands),
+        constants=schedule.constants,
+        arena_bytes=schedule.arena_bytes,
+        fast_bytes=schedule.fast_bytes,
+        inputs=placed(network.inputs),
+        outputs=placed(network.outputs),
+    )
+    kernels = tuple(each.operation for each in schedule.commands if isinstance(each, Run))
+    return Compilation(
+        program, network, kernels, schedule.allocations, schedule.point, search.frontier
+    )

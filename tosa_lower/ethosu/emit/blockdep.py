@@ -1,0 +1,85 @@
+"""How far a kernel operation may start before the previous one has written its last blocks."""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+from tosa_lower.ethosu.hw import blocks, limits
+from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.operations import View
+from tosa_lower.ethosu.schedule.nodes import Range, overlap
+from tosa_lower.ethosu.schedule.result import Run
+
+_Cuboid = tuple[Range, ...]
+"""Rows, columns and channels of a view."""
+
+
+def blockdep(accelerator: Accelerator, previous: Run | None, run: Run) -> int:
+    if previous is None:
+        return 0
+    if previous.kernel.table and not run.kernel.table and not accelerator.keeps_tables:
+        return 0
+    written, allowed = previous.ofm.view, limits.BLOCKDEP
+    for place in run.reads:
+        if place.view.buffer is not written.buffer:
+            continue
+        last_blocks = list(islice(_blocks(previous, backward=True), allowed))
+        for job, wanted in enumerate(islice(_jobs(run, place.view), allowed)):
+            for age, block in enumerate(last_blocks):
+                if job + age < allowed and _meet(place.view, wanted, written, block):
+                    allowed = job + age
+    return allowed
+
+
+def _blocks(run: Run, backward: bool = False) -> Iterator[_Cuboid]:
+    """OFM blocks go through the depth first, then across, then down."""
+    axes = []
+    for size, side in zip(run.ofm.view.shape, run.block, strict=True):
+        starts = range(0, size, side)[:: -1 if backward else 1][: limits.BLOCKDEP]
+        axes.append([(start, min(start + side, size)) for start in starts])
+    return product(*axes)
+
+
+def _jobs(run: Run, view: View) -> Iterator[_Cuboid]:
+    """What each job reads of an operand."""
+    kernel, depth = run.kernel, view.shape[2]
+    for block in _blocks(run):
+        if kernel.kind.is_elementwise:
+            yield tuple(
+                r if size > 1 else (0, 1) for r, size in zip(block, view.shape, strict=True)
+            )
+            continue
+        window = tuple(_reach(run, view, axis, block[axis]) for axis in (0, 1))
+        if kernel.kind.sums_depth:
+            step = blocks.slice_depth(view.buffer.itemsize, kernel.part_kernel)
+            yield from ((*window, (low, min(low + step, depth))) for low in range(0, depth, step))
+        else:
+            yield (*window, block[2])
+
+
+def _reach(run: Run, view: View, axis: int, outputs: Range) -> Range:
+    kernel, factor = run.kernel, 2 if run.kernel.upscale else 1
+    low = outputs[0] * kernel.stride[axis] - run.padding[axis]
+    high = (outputs[1] - 1) * kernel.stride[axis] - run.padding[axis] + kernel.span(axis)
+    return max(low, 0) // factor, min(blocks.ceil_div(high, factor), view.shape[axis])
+
+
+def _meet(a: View, in_a: _Cuboid, b: View, in_b: _Cuboid) -> bool:
+    """Whether parts of two views of one buffer may share an element."""
+    first, second = _in_buffer(a, in_a), _in_buffer(b, in_b)
+    if first and second:
+        return all(map(overlap, first, second))
+    return overlap(_elements(a, in_a), _elements(b, in_b))
+
+
+def _in_buffer(view: View, part: _Cuboid) -> _Cuboid | None:
+    box = view.box()
+    if box is None:
+        return None
+    axes = zip(box.origin, (*box.steps, 1), part, strict=True)
+    return tuple((at + low * step, at + (high - 1) * step + 1) for at, step, (low, high) in axes)
+
+
+def _elements(view: View, part: _Cuboid) -> Range:
+    axes = zip((*view.strides, 1), part, strict=True)
+    ends = [(low * stride, (high - 1) * stride) for stride, (low, high) in axes]
+    return view.offset + sum(map(min, ends)), view.offset + sum(map(max, ends)) + 1

@@ -1,0 +1,82 @@
+"""The waits that keep the kernel queue and the DMA queue out of each other's way."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tosa_lower.ethosu.hw import blocks, limits
+from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.hw.registers import SHRAM_REGION, Opcode, command
+from tosa_lower.ethosu.schedule.result import Map, Run, Transfer
+
+
+class _Area(NamedTuple):
+    region: int
+    low: int
+    high: int
+
+    def meets(self, other: "_Area") -> bool:
+        return self.region == other.region and self.low < other.high and other.low < self.high
+
+
+class Queues:
+    """What may still be running. A DMA reads only constants, so only its destination matters."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        self._kernels = deque[list[_Area]](maxlen=limits.KERNELS_IN_FLIGHT)
+        self._transfers = deque[list[_Area]](maxlen=accelerator.dmas_in_flight)
+
+    def start_run(self, run: Run) -> list[int]:
+        """The commands that must come first."""
+        areas = list(_areas(self._accelerator, run))
+        waits = _wait(Opcode.DMA_WAIT, self._transfers, areas)
+        self._kernels.append(areas)
+        return waits
+
+    def start_transfer(self, transfer: Transfer) -> list[int]:
+        """The commands that must come first."""
+        areas = [
+            _Area(transfer.region, transfer.address, transfer.address + transfer.source.nbytes)
+        ]
+        waits = _wait(Opcode.KERNEL_WAIT, self._kernels, areas)
+        waits += _wait(Opcode.DMA_WAIT, self._transfers, areas)
+        self._transfers.append(areas)
+        return waits
+
+
+def _wait(opcode: Opcode, queue: deque[list[_Area]], areas: list[_Area]) -> list[int]:
+    for later, entry in enumerate(reversed(queue)):
+        if any(a.meets(b) for a in entry for b in areas):
+            while len(queue) > later:
+                queue.popleft()
+            return [command(opcode, later)]
+    return []
+
+
+def _areas(accelerator: Accelerator, run: Run) -> Iterator[_Area]:
+    for place in (run.ofm, *run.reads):
+        yield _tile(place, place.base, place.height0)
+        if wrapped := place.view.shape[0] - place.height0:
+            yield _tile(place, place.base2, wrapped)
+    if run.streams:
+        spans = (*run.streams.records, *run.streams.weights)
+        yield _Area(run.streams.region, spans[0].address, spans[-1].address + spans[-1].nbytes)
+    table = run.operation.activation.table
+    if table is not None and run.table_slot is not None:
+        address = blocks.table_address(accelerator, run.table_slot)
+        yield _Area(SHRAM_REGION, address, address + table.nbytes)
+    elif not accelerator.keeps_tables:
+        address = blocks.table_address(accelerator)
+        yield _Area(SHRAM_REGION, address, address + limits.TABLE_BYTES)
+
+
+def _tile(place: Map, base: int, height: int) -> _Area:
+    (_, width, depth), itemsize = place.view.shape, place.view.buffer.itemsize
+    run = depth
+    if place.bricks:
+        run, depth = limits.BRICK, blocks.ceil_div(depth, limits.BRICK)
+    counts = (height, width, depth if place.bricks else 1)
+    ends = [(count - 1) * stride for count, stride in zip(counts, place.strides, strict=True)]
+    low = base + sum(min(end, 0) for end in ends)
+    return _Area(place.region, low, base + sum(max(end, 0) for end in ends) + run * itemsize)

@@ -1,0 +1,80 @@
+"""The constants region: encoded weights, scale records, tables and constant operands."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tosa_lower.ethosu.hw import limits, weights
+from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.hw.kernel import Kernel
+from tosa_lower.ethosu.hw.registers import Kind
+from tosa_lower.ethosu.operations import Convolution
+from tosa_lower.ethosu.schedule.pieces import Piece, records_of
+from tosa_lower.ethosu.schedule.result import Span, Streams
+from tosa_lower.ports import Array
+
+
+class Parcel(NamedTuple):
+    """The records and weights of some channels, stored together so that one DMA moves them."""
+
+    span: Span
+    record_lengths: tuple[int, ...]
+    weight_lengths: tuple[int, ...]
+
+    def streams(self, region: int, address: int) -> Streams:
+        spans = []
+        for length in (*self.record_lengths, *self.weight_lengths):
+            spans.append(Span(address, length))
+            address += length
+        cores = len(self.record_lengths)
+        return Streams(region, tuple(spans[:cores]), tuple(spans[cores:]))
+
+
+class Constants:
+    """Holds equal bytes once, and encodes the same weights once."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        self._spans: dict[bytes, Span] = {}
+        self._size = 0
+        self._arrays: dict[int, Span] = {}
+        self._encoded: dict[object, tuple[bytes, ...]] = {}
+        self._parcels: dict[object, Parcel] = {}
+
+    def to_bytes(self) -> bytes:
+        return b"".join(self._spans)
+
+    def array(self, data: Array) -> Span:
+        """The caller keeps the array alive."""
+        if id(data) not in self._arrays:
+            stored = np.ascontiguousarray(data, data.dtype.newbyteorder("<"))
+            self._arrays[id(data)] = self._add(stored.tobytes())
+        return self._arrays[id(data)]
+
+    def parcel(self, piece: Piece, kernel: Kernel, block_depth: int) -> Parcel:
+        operation, channels = piece.operation, slice(*piece.channels)
+        records = records_of(operation)
+        assert records is not None
+        tensor = operation.weights if isinstance(operation, Convolution) else None
+        depthwise = kernel.kind is Kind.DEPTHWISE
+        order = weights.Order(
+            block_depth, kernel.ifm.itemsize, depthwise, kernel.part_kernel, kernel.dilation
+        )
+        key = (id(tensor), piece.channels, order)
+        if (key, records) not in self._parcels:
+            if tensor is not None and key not in self._encoded:
+                self._encoded[key] = weights.encode(self._accelerator, tensor[channels], order)
+            streams = self._encoded.get(key, ())
+            columns = (records.bias, records.multiplier, records.shift)
+            packed = weights.pack_records(self._accelerator, *(each[channels] for each in columns))
+            span = self._add(b"".join(packed + streams))
+            lengths = (tuple(map(len, each)) for each in (packed, streams))
+            self._parcels[key, records] = Parcel(span, *lengths)
+        return self._parcels[key, records]
+
+    def _add(self, data: bytes) -> Span:
+        data += bytes(-len(data) % limits.ALIGNMENT)
+        if data not in self._spans:
+            self._spans[data] = Span(self._size, len(data))
+            self._size += len(data)
+        return self._spans[data]

@@ -1,0 +1,86 @@
+"""A plan with its steps unrolled and an address for every feature map."""
+
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.hw.program import Region
+from tosa_lower.ethosu.operations import Buffer, View
+from tosa_lower.ethosu.schedule import allocate
+from tosa_lower.ethosu.schedule.graph import Graph
+from tosa_lower.ethosu.schedule.plan import Plan
+from tosa_lower.ethosu.schedule.result import Map
+from tosa_lower.ethosu.schedule.steps import unroll
+from tosa_lower.ethosu.schedule.storage import Storage, plan_storage
+
+
+class Layout:
+    def __init__(self, graph: Graph, plan: Plan, sram: Region, enough: int) -> None:
+        """The search for a tight packing stops once the SRAM is down to `enough` bytes."""
+        self.graph, self.plan = graph, plan
+        course = unroll(graph, plan)
+        self.steps = course.steps
+        self.moments = len(self.steps) + 2
+        residents: dict[Region, list[Storage]] = {Region.ARENA: [], sram: []}
+        for storage in plan_storage(graph, course):
+            host = storage.buffers[0]
+            whole = storage.nbytes == graph.sizes[host]
+            residents[Region.ARENA if whole and host in plan.spilled else sram].append(storage)
+        self.packings = {
+            region: allocate.pack(storages, course.stacked, self.moments, enough * (region == sram))
+            for region, storages in residents.items()
+        }
+        self.sram = self.packings[sram]
+        self.places = {
+            buffer: (storage, region, address)
+            for region, packing in self.packings.items()
+            for storage, address in packing.addresses.items()
+            for buffer in storage.buffers
+        }
+
+    def alive_at_peak(self) -> list[tuple[str, int]]:
+        """The buffers in SRAM when it is fullest, and their bytes then, the largest first."""
+        alive = allocate.bytes_alive(self.sram.addresses, self.moments)
+        peak = alive.index(max(alive))
+        tenants = [
+            (storage.buffers[0].name, high - low)
+            for storage in self.sram.addresses
+            for start, stop, low, high in storage.tenancies
+            if start <= peak < stop
+        ]
+        return sorted(tenants, key=lambda tenant: -tenant[1])
+
+    def address(self, buffer: Buffer) -> int:
+        return self.places[buffer][2]
+
+    def locate(self, view: View) -> Map:
+        buffer = view.buffer
+        storage, region, address = self.places[buffer]
+        bricks, sliced = buffer in self.graph.bricks, storage.depth < buffer.shape[2]
+        if not (bricks or sliced or storage.rolls):
+            return dense_map(view, region, address)
+
+        itemsize, height = buffer.itemsize, view.shape[0]
+        row, column, _ = buffer.strides
+        y, inside = divmod(view.offset, row)
+        x, c = divmod(inside, column)
+        c %= storage.depth
+        row_bytes = self.graph.row_bytes(buffer, storage.depth)
+        if bricks:
+            stride_x = limits.BRICK * itemsize
+            stride_c = stride_x * buffer.shape[1]
+            address += x * stride_x + c // limits.BRICK * stride_c
+        else:
+            stride_x, stride_c = view.strides[1] * storage.depth // column * itemsize, itemsize
+            address += (x * storage.depth + c) * itemsize
+        step = view.strides[0] // row if height > 1 else 1
+        y %= storage.rows
+        height0 = min(height, -((y - storage.rows) // step))
+        wrapped = y + height0 * step - storage.rows
+        base2 = address + wrapped * row_bytes if height0 < height else 0
+        strides = (step * row_bytes, stride_x, stride_c)
+        return Map(view, region, bricks, strides, address + y * row_bytes, height0, base2)
+
+
+def dense_map(view: View, region: int, address: int) -> Map:
+    """A view of a buffer that is stored whole, as NHWC."""
+    itemsize = view.buffer.itemsize
+    strides = (view.strides[0] * itemsize, view.strides[1] * itemsize, itemsize)
+    return Map(view, region, False, strides, address + view.offset * itemsize, view.shape[0])

@@ -1,0 +1,108 @@
+"""An order of the nodes that keeps little alive."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from itertools import accumulate
+
+from tosa_lower.ethosu.operations import Buffer
+from tosa_lower.ethosu.schedule.nodes import Node, Range
+
+Size = Callable[[Buffer], int]
+
+
+def lifetimes(
+    nodes: Sequence[Node], inputs: Collection[Buffer], outputs: Collection[Buffer]
+) -> dict[Buffer, Range]:
+    """The first and the last node that needs each buffer. Ports reach beyond the ends."""
+    first = dict.fromkeys(inputs, -1)
+    last = dict(first)
+    for index, node in enumerate(nodes):
+        for buffer in (*node.reads, node.target):
+            first.setdefault(buffer, index)
+            last[buffer] = index
+    last.update(dict.fromkeys(outputs, len(nodes)))
+    return {buffer: (first.get(buffer, stop), stop) for buffer, stop in last.items()}
+
+
+def bytes_at_cuts(lives: dict[Buffer, Range], count: int, size: Size) -> list[int]:
+    """What is alive before each node, and after the last."""
+    change = [0] * (count + 2)
+    for buffer, (first, last) in lives.items():
+        change[first + 1] += size(buffer)
+        change[last + 1] -= size(buffer)
+    return list(accumulate(change[:-1]))
+
+
+def best_order(
+    nodes: list[Node], inputs: Collection[Buffer], outputs: Collection[Buffer]
+) -> list[Node]:
+    def pressure(order: list[Node]) -> int:
+        lives = lifetimes(order, inputs, outputs)
+        return sum(live**2 for live in bytes_at_cuts(lives, len(order), _nbytes))
+
+    needs = _dependencies(nodes)
+    orders = (
+        nodes,
+        _depth_first(nodes, needs, reverse=False),
+        _depth_first(nodes, needs, reverse=True),
+        _greedy(nodes, needs, outputs),
+    )
+    return min(orders, key=pressure)
+
+
+def _nbytes(buffer: Buffer) -> int:
+    return buffer.nbytes
+
+
+def _dependencies(nodes: list[Node]) -> dict[Node, list[Node]]:
+    writers: dict[Buffer, list[Node]] = {}
+    needs = {}
+    for node in nodes:
+        needs[node] = [writer for buffer in node.reads for writer in writers.get(buffer, ())]
+        writers.setdefault(node.target, []).append(node)
+    return needs
+
+
+def _depth_first(nodes: list[Node], needs: dict[Node, list[Node]], reverse: bool) -> list[Node]:
+    """Finishes one branch before it starts the next."""
+    step = 1 if reverse else -1
+    needed = {need for each in needs.values() for need in each}
+    stack = [node for node in nodes if node not in needed][::step]
+    order: dict[Node, None] = {}
+    while stack:
+        if missing := [need for need in needs[stack[-1]] if need not in order]:
+            stack += missing[::step]
+        else:
+            order[stack.pop()] = None
+    return list(order)
+
+
+def _greedy(
+    nodes: list[Node], needs: dict[Node, list[Node]], outputs: Collection[Buffer]
+) -> list[Node]:
+    """Takes the node that adds least to what is alive, the latest to become ready on a tie."""
+    readers = Counter(buffer for node in nodes for buffer in node.reads)
+    readers.update(iter(outputs))
+    waiting = {node: len(needs[node]) for node in nodes}
+    followers: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in reversed(nodes):
+        for need in needs[node]:
+            followers[need].append(node)
+    started: set[Buffer] = set()
+
+    def growth(node: Node) -> int:
+        freed = sum(buffer.nbytes for buffer in node.reads if readers[buffer] == 1)
+        return (0 if node.target in started else node.target.nbytes) - freed
+
+    ready, order = [node for node in reversed(nodes) if not waiting[node]], []
+    while ready:
+        node = min(reversed(ready), key=growth)
+        ready.remove(node)
+        order.append(node)
+        started.add(node.target)
+        readers.subtract(node.reads.keys())
+        for follower in followers[node]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                ready.append(follower)
+    return order

@@ -1,0 +1,112 @@
+"""Part of an operation, as the hardware runs it in one go."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tosa_lower.ethosu.hw import blocks, limits
+from tosa_lower.ethosu.hw.kernel import FeatureMap, Kernel
+from tosa_lower.ethosu.hw.registers import Kind, Opcode
+from tosa_lower.ethosu.hw.weights import Order
+from tosa_lower.ethosu.operations import Convolution, Elementwise, Operation, Pool, Records, View
+from tosa_lower.ethosu.schedule.nodes import Range, is_channelwise, reach, window_of
+
+
+class Padding(NamedTuple):
+    top: int = 0
+    left: int = 0
+    bottom: int = 0
+    right: int = 0
+
+
+class Piece(NamedTuple):
+    operation: Operation
+    channels: Range
+    ofm: View
+    reads: tuple[View, ...]
+    """The parts of the IFM and of any IFM2 that it touches."""
+    padding: Padding
+
+
+def cut(operation: Operation, rows: Range, channels: Range) -> Piece:
+    ofm = _part(operation.ofm, rows, operation.ofm.shape[1], channels)
+    if isinstance(operation, Elementwise):
+        reads = tuple(_operand_part(view, rows, channels) for view in operation.reads)
+        return Piece(operation, channels, ofm, reads, Padding())
+    window, (height, width, depth) = window_of(operation), operation.ifm.shape
+    down, across = reach(window, 0, height, *rows), reach(window, 1, width, 0, ofm.shape[1])
+    inputs = channels if is_channelwise(operation) else (0, depth)
+    ifm = _part(operation.ifm, (down.start, down.stop), across.stop, inputs)
+    padding = Padding(down.before, across.before, down.after, across.after)
+    return Piece(operation, channels, ofm, (ifm,), padding)
+
+
+def middle(operation: Operation, rows: int, channels: Range) -> Piece:
+    """A stripe that stands for all of that height."""
+    height = operation.ofm.shape[0]
+    start = max(height - rows, 0) // 2
+    return cut(operation, (start, min(start + rows, height)), channels)
+
+
+def _operand_part(view: View, rows: Range, channels: Range) -> View:
+    height, width, depth = view.shape
+    return _part(view, rows if height > 1 else (0, 1), width, channels if depth > 1 else (0, 1))
+
+
+def _part(view: View, rows: Range, width: int, channels: Range) -> View:
+    shape = (rows[1] - rows[0], width, channels[1] - channels[0])
+    if shape == view.shape:
+        return view
+    return replace(view, shape=shape, offset=view.offset + rows[0] * view.strides[0] + channels[0])
+
+
+def records_of(operation: Operation) -> Records | None:
+    return operation.records if isinstance(operation, Convolution | Pool) else None
+
+
+def describe(piece: Piece, ofm: FeatureMap, reads: list[FeatureMap]) -> Kernel:
+    """The piece in the hardware's terms, as yet without weights."""
+    operation, window = piece.operation, window_of(piece.operation)
+    kind = _kind(operation)
+    return Kernel(
+        kind,
+        reads[0],
+        ofm,
+        reads[1] if len(reads) > 1 else None,
+        window.kernel,
+        window.stride,
+        window.dilation,
+        window.upscale,
+        part_kernel=kind is Kind.CONV and _suits_part_kernel(operation),
+        wide_accumulator=_needs_wide_accumulator(operation, kind),
+        table=operation.activation.table is not None,
+        rescales_operand=isinstance(operation, Elementwise) and bool(operation.operand_mode),
+    )
+
+
+def _kind(operation: Operation) -> Kind:
+    if isinstance(operation, Convolution):
+        return Kind.DEPTHWISE if operation.depthwise else Kind.CONV
+    if isinstance(operation, Pool):
+        return Kind.of(Opcode.POOL, operation.kind)
+    assert isinstance(operation, Elementwise)
+    return Kind.of(Opcode.ELEMENTWISE, operation.kind)
+
+
+def _suits_part_kernel(operation: Operation) -> bool:
+    """Whether that weight order leaves fewer lanes of the array unused."""
+    (height, width), depth = window_of(operation).kernel, operation.ifm.shape[2]
+    itemsize = operation.ifm.buffer.itemsize
+    taps = blocks.round_up(height * width, Order(0, itemsize, part_kernel=True).tap_group)
+    inputs = blocks.round_up(depth, 8 if depth <= 8 else blocks.slice_depth(itemsize, True))
+    depth_first = height * width * blocks.round_up(depth, blocks.slice_depth(itemsize, False))
+    return bool(taps * inputs < depth_first)
+
+
+def _needs_wide_accumulator(operation: Operation, kind: Kind) -> bool:
+    """16-bit sums get 40 bits, unless their multiplier is too wide to scale that many."""
+    if operation.ifm.buffer.itemsize != 2 or not (kind.has_weights or kind.sums_depth):
+        return False
+    if isinstance(operation, Pool):
+        return operation.scale.multiplier < 1 << limits.WIDE_MULTIPLIER_BITS
+    assert isinstance(operation, Convolution)
+    return int(operation.records.multiplier.max()) < 1 << limits.WIDE_MULTIPLIER_BITS

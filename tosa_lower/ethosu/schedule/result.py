@@ -1,0 +1,86 @@
+"""A finished schedule: what runs, in which order and at which addresses."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tosa_lower.ethosu.hw.accelerators import Hwc
+from tosa_lower.ethosu.hw.blocks import Block
+from tosa_lower.ethosu.hw.kernel import Kernel
+from tosa_lower.ethosu.operations import Buffer, Operation, View
+from tosa_lower.ethosu.schedule.pieces import Padding
+
+
+class Map(NamedTuple):
+    """Where a view lies. Addresses and strides are in bytes."""
+
+    view: View
+    region: int
+    bricks: bool
+    strides: Hwc
+    base: int
+    height0: int
+    """The rows that follow `base`. In a rolling buffer the others wrap round to `base2`."""
+    base2: int = 0
+
+
+class Span(NamedTuple):
+    address: int
+    nbytes: int
+
+
+class Streams(NamedTuple):
+    """The scale records and the weights of each core."""
+
+    region: int
+    records: tuple[Span, ...]
+    weights: tuple[Span, ...]
+
+
+class Run(NamedTuple):
+    """One kernel operation."""
+
+    operation: Operation
+    kernel: Kernel
+    block: Block
+    ofm: Map
+    reads: tuple[Map, ...]
+    padding: Padding
+    streams: Streams | None
+    table_slot: int | None
+
+
+class Transfer(NamedTuple):
+    """A DMA out of the constants."""
+
+    source: Span
+    region: int
+    address: int
+
+
+class Allocation(NamedTuple):
+    """Memory that holds one thing from kernel operation `first` to `last`, both included."""
+
+    name: str
+    kind: Literal["input", "output", "feature map", "rolling buffer", "weights"]
+    region: int
+    address: int
+    size: int
+    first: int
+    last: int
+
+
+class Point(NamedTuple):
+    sram_bytes: int
+    cycles: int
+    """As the scheduler foresees them."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    commands: tuple[Run | Transfer, ...]
+    constants: bytes
+    arena_bytes: int
+    fast_bytes: int
+    port_addresses: dict[Buffer, int]
+    allocations: tuple[Allocation, ...]
+    point: Point

@@ -1,0 +1,75 @@
+"""Which addresses are in use at each moment."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from tosa_lower.ethosu.hw import limits
+
+_RESOLUTION = 1 << 15
+"""About as many cells as a memory is divided into."""
+
+
+class Tenancy(NamedTuple):
+    """From moment `start` until `stop`, the bytes `low` to `high` of an object are alive."""
+
+    start: int
+    stop: int
+    low: int
+    high: int
+
+
+class Space:
+    """Each moment is an integer with a bit for each cell of memory, set when the cell is in use."""
+
+    def __init__(self, moments: int, expected_bytes: int) -> None:
+        self.cell = (
+            limits.ALIGNMENT << (expected_bytes // limits.ALIGNMENT // _RESOLUTION).bit_length()
+        )
+        self._used = [0] * moments
+
+    def lowest(self, tenancies: Iterable[Tenancy]) -> int:
+        """The lowest address at which an object overlaps nothing."""
+        used: dict[tuple[int, int], int] = {}
+        for start, stop, low, high in tenancies:
+            cells = self._cells(low, high)
+            used[cells] = reduce(or_, self._used[start:stop], used.get(cells, 0))
+        barred = 0
+        for (first, last), bits in used.items():
+            barred |= _spread(bits >> first, last - first)
+        return ((~barred & (barred + 1)).bit_length() - 1) * self.cell
+
+    def occupy(self, address: int, tenancies: Iterable[Tenancy]) -> None:
+        for start, stop, low, high in tenancies:
+            first, last = self._cells(address + low, address + high)
+            bits = (1 << last) - (1 << first)
+            self._used[start:stop] = [used | bits for used in self._used[start:stop]]
+
+    def gaps(self, start: int, stop: int, ceiling: int) -> Iterator[int]:
+        """The sizes of the ranges below the ceiling that stay free from start until stop."""
+        free = ~reduce(or_, self._used[start:stop], 0) & (1 << ceiling // self.cell) - 1
+        while free:
+            lowest = free & -free
+            beyond = (free + lowest) & ~free
+            yield (beyond.bit_length() - lowest.bit_length()) * self.cell
+            free &= -beyond
+
+    def stretched(self, moments: Sequence[int]) -> "Space":
+        """A copy on another clock, whose moments are these of the present one."""
+        copy = Space(0, 0)
+        copy.cell, copy._used = self.cell, [self._used[moment] for moment in moments]
+        return copy
+
+    def _cells(self, low: int, high: int) -> tuple[int, int]:
+        return low // self.cell, -(-high // self.cell)
+
+
+def _spread(bits: int, length: int) -> int:
+    """Sets each bit from which a run of `length` cells would meet a set one."""
+    covered = 1
+    while covered < length:
+        step = min(covered, length - covered)
+        bits |= bits >> step
+        covered += step
+    return bits
