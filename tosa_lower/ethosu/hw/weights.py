@@ -109,7 +109,8 @@ def _arrange_slices(weights: Array, unit: int, order: Order) -> Array:
         for y in range(0, height, rows)
         for x in range(0, width, columns)
     ]
-    return np.concatenate(parts, axis=2).reshape(blocks, -1)
+    joined: Array = np.concatenate(parts, axis=2)
+    return joined.reshape(blocks, -1)
 
 
 def _split(array: Array, axis: int, size: int) -> list[Array]:

@@ -1,6 +1,7 @@
 """The NPU's arithmetic, on whole feature maps. Results are exact, as int64."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tosa_lower.errors import Rule
 from tosa_lower.ethosu.hw import limits
@@ -33,7 +34,7 @@ def scale(values: Array, multiplier: Array | int, shift: Array | int, rounding: 
         result = (products + (half + nudge) - (products < 0) * (2 * nudge)) >> shifts
     else:
         result = (products + half) >> shifts
-    return result if fits else np.clip(result, -_HUGE, _HUGE).astype(np.int64)
+    return result if fits else np.asarray(np.clip(result, -_HUGE, _HUGE), np.int64)
 
 
 def _magnitude(values: Array) -> int:
@@ -44,7 +45,7 @@ def _fits(values: Array, bits: int) -> bool:
     return -(1 << bits - 1) <= int(values.min()) and int(values.max()) < 1 << bits - 1
 
 
-def exact_float(ifm: Format, weight_sum: int) -> type[np.floating]:
+def exact_float(ifm: Format, weight_sum: int) -> DTypeLike:
     """A type that holds every partial sum exactly, so that BLAS may add in any order."""
     held = np.iinfo(ifm.dtype)
     largest = max(held.max - ifm.zero_point, ifm.zero_point - held.min) * weight_sum
@@ -53,7 +54,7 @@ def exact_float(ifm: Format, weight_sum: int) -> type[np.floating]:
 
 def convolve(settings: Settings, ifm: Array, weights: Array) -> Array:
     """`weights` are [y, x, input, output], in an `exact_float` type."""
-    windows = _windows(settings, _padded(settings, ifm, weights.dtype.type, 0))
+    windows = _windows(settings, _padded(settings, ifm, weights.dtype, 0))
     height, width, depth = settings.ofm.shape
     if settings.kernel.kind is Kind.DEPTHWISE:
         sums = np.einsum("hwyxc,yxc->hwc", windows, weights[:, :, 0])
@@ -96,7 +97,7 @@ def _accumulated(settings: Settings, sums: Array) -> Array:
     return sums
 
 
-def _padded(settings: Settings, ifm: Array, dtype: type[np.number], fill: int) -> Array:
+def _padded(settings: Settings, ifm: Array, dtype: DTypeLike, fill: int) -> Array:
     """The IFM less its zero point, then upscaled, then padded."""
     values = np.subtract(ifm, settings.ifm.zero_point, dtype=dtype)
     window, upscale = settings.window, settings.kernel.upscale

@@ -32,7 +32,7 @@ NO_TABLE = Rule(
     "memory", "a table must be loaded, and on 16-bank parts again after an operation without one"
 )
 OVERWRITE = Rule(
-    "memory", "an operation must not write bytes that it reads, except elementwise and in place"
+    "memory", "an operation must not write bytes that it reads, except one for one in place"
 )
 REPEATED_WRITE = Rule("memory", "an operation must not write a byte twice")
 SHARED_INPUT = Rule("memory", "inputs must not overlap")

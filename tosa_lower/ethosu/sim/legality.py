@@ -12,8 +12,10 @@ from tosa_lower.ethosu.sim.settings import UNSCALED, Settings
 
 MOST_ELEMENTS = 1 << 27
 MOST_MACS = 1 << 38
+MOST_WINDOW_TAPS = 1 << 33
+"""Of operations other than CONV, which BLAS does not speed up."""
 
-TOO_LARGE = Rule("size", "the simulator takes 2^27 elements a map and 2^38 MACs an operation")
+TOO_LARGE = Rule("size", "an operation must be small enough to simulate")
 CORES = Rule("registers", "PARALLEL_MODE must enable exactly the cores that the NPU has")
 BLOCK_SHAPE = Rule(
     "block",
@@ -51,16 +53,22 @@ TABLE_CLAMP = Rule("output", "a table cannot follow a raised ACTIVATION_MIN")
 
 def check_settings(accelerator: Accelerator, settings: Settings) -> None:
     """Raises the first broken rule."""
-    kernel = settings.kernel
-    elements = max(prod(kernel.ifm.shape), prod(kernel.ofm.shape))
-    TOO_LARGE.require(elements <= MOST_ELEMENTS, f"{elements} elements")
-    TOO_LARGE.require(kernel.macs <= MOST_MACS, f"{kernel.macs} MACs")
+    _check_size(settings)
     CORES.require(settings.cores == accelerator.cores, settings.cores)
     _check_types(accelerator, settings)
     _check_window(settings)
     _check_shram(accelerator, settings)
     _check_scaling(settings)
     _check_output(settings)
+
+
+def _check_size(settings: Settings) -> None:
+    kernel = settings.kernel
+    padded = prod(map(sum, zip(*settings.window, strict=True))) * kernel.ifm.shape[2]
+    elements = max(padded, prod(kernel.ofm.shape))
+    TOO_LARGE.require(elements <= MOST_ELEMENTS, f"{elements} elements, over {MOST_ELEMENTS}")
+    most = MOST_MACS if kernel.kind is Kind.CONV else MOST_WINDOW_TAPS
+    TOO_LARGE.require(kernel.macs <= most, f"{kernel.macs} MACs, over {most}")
 
 
 def _check_types(accelerator: Accelerator, settings: Settings) -> None:

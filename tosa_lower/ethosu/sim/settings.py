@@ -1,7 +1,7 @@
 """What the registers say about a kernel operation, apart from its addresses."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class Output(NamedTuple):
     rounding: int
     scale: Scale | None
     """None where records scale the result, or nothing does."""
-    range: np.dtype[np.integer]
+    range: np.dtype[Any]
     clamp: _Pair | None
     """None for a 32-bit range, which takes no zero point either."""
     function: int

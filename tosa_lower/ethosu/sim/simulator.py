@@ -107,10 +107,10 @@ class Simulator:
         return self._weights[key]
 
     def _decode(self, streams: _Streams, shape: Shape, order: weights.Order) -> Array:
-        TOO_LARGE.require(prod(shape) <= MOST_ELEMENTS, f"{prod(shape)} weights")
-        values = np.empty(shape, np.int16)
         # More than the unused lanes of any order can add.
-        most = round_up(shape[0], 32) * 4 * shape[1] * shape[2] * round_up(shape[3], 32)
+        most = 4 * round_up(shape[0], 32) * shape[1] * shape[2] * round_up(shape[3], 32)
+        TOO_LARGE.require(most <= 4 * MOST_ELEMENTS, f"{prod(shape)} weights")
+        values = np.empty(shape, np.int16)
         for core, stream in enumerate(streams[: shape[0]]):
             share = values[core :: len(streams)]
             try:
