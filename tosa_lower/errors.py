@@ -1,6 +1,6 @@
 """What can go wrong, in the words users see."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 
@@ -76,3 +76,8 @@ class Unsupported(Error):
 
     def __str__(self) -> str:
         return str(self.at(()))
+
+
+def require_option(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} is {value!r}; it can be {', '.join(choices)}")

@@ -1,5 +1,6 @@
 """The inputs and outputs of a result, as its caller sees them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -9,6 +10,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+
+
+def with_axis(shape: Sequence[int], axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 @dataclass(frozen=True)

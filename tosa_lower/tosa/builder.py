@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tosa_lower.ports import Shape
+from tosa_lower.ports import Shape, with_axis
 from tosa_lower.tosa.ir import ATTRIBUTES, Block, DType, Operator, Value
 from tosa_lower.tosa.level import MAX_TENSOR_LIST
 
@@ -16,10 +16,6 @@ _COMPARISONS = {"EQUAL", "GREATER", "GREATER_EQUAL"}
 
 Operand = Value | ArrayLike
 """A value, or numbers to be made a constant of the other operand's type."""
-
-
-def with_axis(shape: Sequence[int], axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 class BlockBuilder:
@@ -173,6 +169,9 @@ class BlockBuilder:
     def slice(self, x: Value, start: Sequence[int], size: Sequence[int]) -> Value:
         if tuple(size) == x.shape:
             return x
+        if x.data is not None:
+            cuts = tuple(slice(first, first + n) for first, n in zip(start, size, strict=True))
+            return Value(tuple(size), x.dtype, x.data[cuts])
         bounds = [self.constant(start, DType.SHAPE), self.constant(size, DType.SHAPE)]
         return self.op("SLICE", [x, *bounds], size)
 
@@ -199,6 +198,8 @@ class BlockBuilder:
         return self.op("CONCAT", parts, shape, axis=axis)
 
     def reverse(self, x: Value, axis: int) -> Value:
+        if x.data is not None:
+            return Value(x.shape, x.dtype, np.flip(x.data, axis))
         return self.op("REVERSE", [x], x.shape, axis=axis) if x.shape[axis] > 1 else x
 
     def tile(self, x: Value, multiples: Sequence[int]) -> Value:

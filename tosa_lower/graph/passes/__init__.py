@@ -1,1 +1,22 @@
-"""Rewrites of the layer graph."""
+"""Rewrites of the layer graph, and their order."""
+
+from tosa_lower.graph.graph import Graph
+from tosa_lower.graph.passes.affine import fold_affine
+from tosa_lower.graph.passes.boundaries import hoist_quantize, quantized_ports, sink_dequantize
+from tosa_lower.graph.passes.chains import tabulate
+from tosa_lower.graph.passes.integer import make_integer
+from tosa_lower.graph.passes.layout import Permutations, propagate_layout
+from tosa_lower.graph.passes.permuted_weights import fold_transposes
+
+ARITHMETIC_PASSES = (sink_dequantize, hoist_quantize, tabulate, fold_affine, make_integer)
+
+
+def optimise(
+    graph: Graph, quantized_io: bool = False, channels_last: bool = False
+) -> tuple[Graph, Permutations]:
+    for rewrite in ARITHMETIC_PASSES:
+        graph = rewrite(graph)
+    if quantized_io:
+        graph = quantized_ports(graph)
+    graph, permutations = propagate_layout(graph, channels_last)
+    return fold_transposes(graph), permutations

@@ -1,0 +1,69 @@
+"""Normalize: layer, instance, group and RMS normalisation, before gain and bias."""
+
+import math
+
+from tosa_lower.converters.conversion import Conversion, Imprecise
+from tosa_lower.converters.fixed import Fixed, fixed, in_units, store, widened
+from tosa_lower.converters.inverse import inverse_root, shift_left, spare_bit_pairs
+from tosa_lower.converters.reduce import summed
+from tosa_lower.graph.layers import Normalize
+from tosa_lower.graph.tensor import Tensor
+from tosa_lower.tosa.ir import DType, Value
+
+_MAX_LENGTH = 2**20
+_MAX_NORM = 2**30 - 2**24
+"""Deviations are kept this short as a vector, so the sum of their squares fits after a shift."""
+
+
+def normalize(c: Conversion, layer: Normalize, x: Tensor) -> Value:
+    count = math.prod(x.shape[axis] for axis in layer.axes)
+    if x.quantization is None:
+        value = c.cast(c.value(x), DType.FP32)
+
+        def mean(of: Value) -> Value:
+            return c.mul(c.reduce("REDUCE_SUM", of, *layer.axes), 1 / count)
+
+        value = c.sub(value, mean(value)) if layer.centre else value
+        share = c.unary("RSQRT", c.add(mean(c.mul(value, value)), layer.epsilon))
+        return c.cast(c.mul(value, share), DType.holding(x.dtype))
+    if count > _MAX_LENGTH or x.dtype.itemsize > 2:
+        raise Imprecise
+    return store(c, _quantized(c, layer, fixed(c, x), count))
+
+
+def _quantized(c: Conversion, layer: Normalize, x: Fixed, count: int) -> Fixed:
+    """Epsilon counts as one more deviation, and each row is scaled up to use all of int32."""
+    assert c.output.quantization
+    floor = math.sqrt(count * layer.epsilon) / x.scale
+    spread = 2 ** (x.value.dtype.bits - 1) if layer.centre else x.bound
+    gain = min(_MAX_NORM / math.hypot(spread * math.sqrt(count), floor), 2**29 / x.bound)
+    exact = gain >= count or not layer.centre
+    gain = gain // count * count if exact and layer.centre else gain
+    # The least that a row which is not constant can deviate, in its squared norm.
+    least = max(0.5, floor**2) * gain**2 / 2**30
+    tolerance = max(c.output.quantization.scale / 4, math.sqrt(count) * 2**-21)
+    if gain < 1 or (not exact and math.sqrt(count / (least * 2**30)) > tolerance):
+        raise Imprecise
+    unit = x.scale / math.floor(gain)
+    deviation = in_units(c, x, unit)
+    if layer.centre:
+        sums = summed(c, widened(c, x), layer.axes)
+        deviation = c.sub(deviation, in_units(c, sums._replace(scale=sums.scale / count), unit))
+    epsilon = c.constant(round(floor * math.floor(gain)), DType.INT32, deviation.rank)
+
+    def squares() -> Value:
+        terms = c.reduce("REDUCE_SUM", c.mul(deviation, deviation, 30), *layer.axes)
+        return c.add(terms, c.mul(epsilon, epsilon, 30))
+
+    bits = min(8 * c.output.dtype.itemsize + 3, 22)
+    while least < min(count * 2**bits, 2**26):
+        # The sum may have lost half a count on each term, and so may the next.
+        spare = spare_bit_pairs(c, c.add(squares(), count + 2))
+        deviation, epsilon = shift_left(c, deviation, spare), shift_left(c, epsilon, spare)
+        least = least * 2**28 / (least + 2 * count + 4)
+    lowest = int(least / 2)
+    root = inverse_root(c, c.binary("MAXIMUM", squares(), lowest), lowest, bits)
+    scale = root.scale * 2**15 * math.sqrt(count)
+    return Fixed(
+        c.mul(deviation, root.value, 30), scale, min(math.sqrt(count) / scale * 1.01, 2**30)
+    )

@@ -1,0 +1,86 @@
+"""Options that several commands share."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+from tosa_lower.cli import SUBCOMMANDS
+from tosa_lower.errors import UsageError
+
+_NPU_OPTIONS = ("backend", "optimise", "sram", "config", "system_config", "memory_mode")
+
+
+def subcommand_parser(name: str) -> ArgumentParser:
+    return ArgumentParser(f"tosa-lower {name}", description=SUBCOMMANDS[name])
+
+
+def add_model_options(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an .onnx, .tflite or .tosa file")
+    add = parser.add_argument_group("lowering").add_argument
+    add(
+        "--input-shape",
+        action="append",
+        default=[],
+        type=_input_shape,
+        metavar="NAME=1,3,224,224",
+        help="fix an input's dynamic dimensions; repeatable",
+    )
+    add(
+        "--io",
+        choices=("model", "quantized"),
+        help="'quantized' drops the Quantize and Dequantize at the model's boundary",
+    )
+    add(
+        "--layout",
+        choices=("model", "nhwc"),
+        default="model",
+        help="'nhwc' makes channels-first inputs and outputs channels-last",
+    )
+    add("--target", metavar="NPU", help="such as ethos-u55-128; implies --io quantized")
+
+
+def add_npu_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("compiling for an NPU").add_argument
+    add("--backend", choices=("native", "vela"), help="default: native, and Vela for Ethos-U85")
+    add(
+        "--optimise",
+        "--optimize",
+        type=str.lower,
+        choices=("performance", "size"),
+        help="fewest cycles (default), or least SRAM",
+    )
+    add("--sram", type=_byte_count, metavar="BYTES", help="a hard limit, such as 512K or 1M")
+    add("--config", action="append", metavar="INI", help="a vela.ini file; repeatable")
+    add("--system-config", metavar="NAME", help="a System_Config section of that file")
+    add("--memory-mode", metavar="NAME", help="a Memory_Mode section of that file")
+
+
+def lowering_arguments(options: Namespace) -> dict[str, Any]:
+    shapes = dict(options.input_shape)
+    return {
+        "input_shapes": shapes,
+        "io": options.io,
+        "layout": options.layout,
+        "target": options.target,
+    }
+
+
+def npu_arguments(options: Namespace) -> dict[str, Any]:
+    given = {key: value for key in _NPU_OPTIONS if (value := getattr(options, key)) is not None}
+    if given and not options.target:
+        raise UsageError(f"--{next(iter(given)).replace('_', '-')} needs --target")
+    return given
+
+
+def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not (name and re.fullmatch(r"[\[(]?[0-9,x ]*[])]?", sizes)):
+        raise ArgumentTypeError(f"'{text}' is not of the form NAME=1,3,224,224")
+    return name, tuple(map(int, re.findall("[0-9]+", sizes)))
+
+
+def _byte_count(text: str) -> int:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KM]?)(?:I?B)?", text.upper().replace("_", ""))
+    if not match:
+        raise ArgumentTypeError(f"'{text}' is not a size such as 65536, 512K or 1.5M")
+    return int(float(match[1]) * {"": 1, "K": 2**10, "M": 2**20}[match[2]])

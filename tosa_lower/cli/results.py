@@ -1,0 +1,16 @@
+"""Reads a file that a compiler wrote."""
+
+from tosa_lower import flatbuffer
+from tosa_lower.errors import FileError
+from tosa_lower.ethosu.hw.program import Program
+from tosa_lower.export import programs
+from tosa_lower.tosa.ir import Block
+from tosa_lower.tosa.reader import deserialize
+
+
+def read_result(data: bytes, name: str) -> Block | Program:
+    if flatbuffer.identifier(data) == b"TOSA" or name.endswith(".tosa"):
+        return deserialize(data, name)
+    if name.endswith(".onnx"):
+        raise FileError(f"{name}: lower it first, with `tosa-lower MODEL -o model.tosa`")
+    return programs.from_bytes(data, name)

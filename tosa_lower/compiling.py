@@ -1,0 +1,128 @@
+"""From a model to an Ethos-U program."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tosa_lower import files
+from tosa_lower.converters import Converter
+from tosa_lower.errors import Error, UsageError, require_option
+from tosa_lower.ethosu import sim
+from tosa_lower.ethosu.backend import Compilation, Goal, compile_block
+from tosa_lower.ethosu.hw.program import Program
+from tosa_lower.ethosu.hw.system import Target, load_target
+from tosa_lower.loading import InputShapes, Model, Operators
+from tosa_lower.lowering import Layout, Lowered, lower
+from tosa_lower.ports import Array, Port
+from tosa_lower.running import Feeds, random_inputs, run_program
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """An Ethos-U program. Its cycles are an estimate."""
+
+    lowered: Lowered
+    target: Target
+    program: Program
+    sram_bytes: int
+    cycles: int
+    compilation: Compilation | None = None
+    """How the native backend scheduled it."""
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self.lowered.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self.lowered.outputs
+
+    @property
+    def flash_bytes(self) -> int:
+        return self.program.flash_bytes
+
+    def run(self, inputs: Feeds) -> dict[str, Array]:
+        """Runs the command stream on the simulator."""
+        if not self.target.native:
+            raise UsageError(f"there is no simulator for {self.target.name}; run the TOSA instead")
+        return run_program(self.program, inputs)
+
+    def save(self, path: files.PathLike) -> None:
+        """As `.tflite`, `.npz`, or `.c` with its header."""
+        files.write(self.files(Path(path)))
+
+    def files(self, path: Path) -> dict[Path, bytes]:
+        """What `save` would write."""
+        suffix = path.suffix.lower()
+        require_option("the output's suffix", suffix, (".tflite", ".npz", ".c"))
+        if suffix == ".c":
+            from tosa_lower.export import c_source
+
+            oracle = self if self.target.native else self.lowered
+            expected = oracle.run(c_source.known_inputs(self.program))
+            return c_source.to_files(self.program, path, self.target.name, list(expected.values()))
+        from tosa_lower.export import npz, tflite
+
+        return {path: (npz if suffix == ".npz" else tflite).to_bytes(self.program)}
+
+
+def compile(
+    model: Model | Lowered,
+    target: str,
+    *,
+    optimise: Literal["performance", "size"] = "performance",
+    sram: int | None = None,
+    backend: Literal["native", "vela"] | None = None,
+    config: files.PathLike | Sequence[files.PathLike] = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    input_shapes: InputShapes | None = None,
+    layout: Layout = "model",
+    converters: Mapping[type, Converter] | None = None,
+    operators: Operators | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Compiled:
+    """Compiles anything that `lower` takes or gives. `sram` is a hard limit in bytes."""
+    configs = config if isinstance(config, list | tuple) else [config]
+    system = load_target(target, configs, system_config, memory_mode)
+    backend = backend or ("native" if system.native else "vela")
+    require_option(f"the backend for {target}", backend, ("native", "vela")[not system.native :])
+    require_option("optimise", optimise, ("performance", "size"))
+    if not isinstance(model, Lowered):
+        model = lower(
+            model,
+            input_shapes=input_shapes,
+            layout=layout,
+            target=target,
+            converters=converters,
+            operators=operators,
+        )
+    if backend == "vela":
+        return _through_vela(model, system, Goal(optimise, sram))
+    compilation = compile_block(
+        model.block, model.inputs, model.outputs, system, Goal(optimise, sram), progress
+    )
+    cycles = round(sim.estimate(compilation.program, system).cycles)
+    return Compiled(model, system, compilation.program, compilation.sram_bytes, cycles, compilation)
+
+
+def _through_vela(lowered: Lowered, target: Target, goal: Goal) -> Compiled:
+    from tosa_lower.ethosu.vela import compile_with_vela
+
+    result = compile_with_vela(
+        lowered.tosa, lowered.inputs, lowered.outputs, target, goal.optimise, goal.sram
+    )
+    compiled = Compiled(lowered, target, result.program, result.sram_bytes, result.cycles)
+    if target.native:  # Vela accepts some graphs that it then gets wrong
+        inputs = random_inputs(lowered.inputs, seed=0)
+        wanted = lowered.run(inputs)
+        for name, got in compiled.run(inputs).items():
+            if wrong := np.count_nonzero(got != wanted[name]):
+                raise Error(
+                    f"Vela's program gets {wrong} of the {got.size} values of output '{name}' "
+                    "wrong on the simulator. Use --backend native"
+                )
+    return compiled

@@ -1,0 +1,102 @@
+"""Reads an ONNX file: its tensors, its attributes, and its nodes in an order that can be run."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from tosa_lower.errors import FileError
+from tosa_lower.graph import Tensor
+
+
+class Source(NamedTuple):
+    """A model, with where it came from."""
+
+    model: onnx.ModelProto
+    name: str
+    folder: Path | None
+    """Where its external data lies, if it came from a file."""
+
+    def tensor(self, proto: onnx.TensorProto) -> Tensor:
+        external = proto.data_location == onnx.TensorProto.EXTERNAL
+        if external and self.folder is None:
+            raise FileError(
+                f"{self.name}: tensor '{proto.name}' is external data. Pass the model's path"
+            )
+        try:
+            return Tensor.of(numpy_helper.to_array(proto, str(self.folder)))
+        except (
+            onnx.checker.ValidationError,
+            OSError,
+            ValueError,
+            TypeError,
+            KeyError,
+            RuntimeError,
+        ) as error:
+            what = "the external data of tensor" if external else "tensor"
+            remedy = ". Keep it in the model's folder" if external else ""
+            cause = str(error).rstrip(".")
+            raise FileError(
+                f"{self.name}: cannot read {what} {proto.name!r}: {cause}{remedy}"
+            ) from error
+
+    def attribute(self, proto: onnx.AttributeProto) -> Any:
+        value = helper.get_attribute_value(proto)
+        if isinstance(value, onnx.TensorProto):
+            return self.tensor(value)
+        if isinstance(value, list):
+            return tuple(item.decode() if isinstance(item, bytes) else item for item in value)
+        return value.decode() if isinstance(value, bytes) else value
+
+
+def parse(data: bytes, name: str, folder: Path | None) -> Source:
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise FileError(f"{name}: this is not an ONNX model, or it is cut short") from error
+    return Source(model, name, folder)
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def _needs(node: onnx.NodeProto) -> Iterator[str]:
+    """The names that a node reads, those that its subgraphs take from outside included."""
+    yield from node.input
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            yield from (output.name for output in attribute.g.output)
+            for inner in attribute.g.node:
+                yield from _needs(inner)
+
+
+def needed_nodes(
+    nodes: Sequence[onnx.NodeProto], outputs: Collection[str], source: str
+) -> list[onnx.NodeProto]:
+    """The nodes that the outputs depend on, in the file's order wherever that can be run."""
+    nodes = list(nodes)
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, index) != index:
+                raise FileError(f"{source}: two nodes both produce {name!r}")
+    parents = [[producers[name] for name in _needs(node) if name in producers] for node in nodes]
+    needed, pending = set(), [producers[name] for name in outputs if name in producers]
+    while pending:
+        if (index := pending.pop()) not in needed:
+            needed.add(index)
+            pending += parents[index]
+    if all(parent < index for index in needed for parent in parents[index]):
+        return [nodes[index] for index in sorted(needed)]
+    import graphlib
+
+    try:
+        order = graphlib.TopologicalSorter({i: parents[i] for i in sorted(needed)}).static_order()
+        return [nodes[index] for index in order]
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(f"'{node_name(nodes[index])}'" for index in error.args[1][:8])
+        raise FileError(f"{source}: the graph has a cycle: {cycle}") from error

@@ -1,0 +1,105 @@
+"""Arithmetic, comparisons and activations, composed from a few pointwise layers."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from onnx import helper
+
+from tosa_lower.frontends.onnx.importer import Importer
+from tosa_lower.frontends.onnx.operators.common import along_channels, require_choice
+from tosa_lower.graph import Tensor
+
+
+def _unary(function: str) -> Callable[..., Tensor]:
+    def operator(g: Importer, x: Tensor) -> Tensor:
+        return g.unary(function, x)
+
+    return operator
+
+
+def _binary(function: str, swapped: bool = False) -> Callable[..., Tensor]:
+    def operator(
+        g: Importer, a: Tensor, b: Tensor, *, axis: int | None = None, broadcast: int = 0
+    ) -> Tensor:
+        if broadcast and axis is not None:  # before opset 7, `b` was aligned at an axis
+            b = g.reshape(b, (*b.shape, *[1] * (a.rank - axis % a.rank - b.rank)))
+        return g.binary(function, b, a) if swapped else g.binary(function, a, b)
+
+    return operator
+
+
+def _variadic(function: str) -> Callable[..., Tensor]:
+    def operator(g: Importer, *inputs: Tensor) -> Tensor:
+        return reduce(partial(g.binary, function), inputs)
+
+    return operator
+
+
+Abs, Neg, Ceil, Floor, Round = map(_unary, ("abs", "negate", "ceil", "floor", "round"))
+Exp, Log, Sqrt, Reciprocal = map(_unary, ("exp", "log", "sqrt", "reciprocal"))
+Sin, Cos, Tanh, Sigmoid, Erf, Not = map(_unary, ("sin", "cos", "tanh", "sigmoid", "erf", "not"))
+Add, Sub, Mul, Div, And, Or, Xor = map(_binary, ("add", "sub", "mul", "div", "and", "or", "xor"))
+Equal, Greater, GreaterOrEqual = map(_binary, ("equal", "greater", "greater_equal"))
+Less, LessOrEqual = _binary("greater", swapped=True), _binary("greater_equal", swapped=True)
+Sum, Max, Min = map(_variadic, ("add", "max", "min"))
+
+
+def Pow(g: Importer, x: Tensor, y: Tensor) -> Tensor:
+    dtype = y.dtype if y.is_float and not x.is_float else x.dtype
+    return g.cast(g.binary("pow", g.cast(x, dtype), g.cast(y, dtype)), x.dtype)
+
+
+def Where(g: Importer, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    return g.select(condition, chosen, otherwise)
+
+
+def Cast(g: Importer, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return g.cast(x, helper.tensor_dtype_to_np_dtype(to))
+
+
+def Clip(
+    g: Importer,
+    x: Tensor,
+    low: Tensor | None = None,
+    high: Tensor | None = None,
+    *,
+    min: float = -math.inf,
+    max: float = math.inf,
+) -> Tensor:
+    if all(bound.is_constant for bound in (low, high) if bound):
+        return g.clamp(x, low.data.item() if low else min, high.data.item() if high else max)
+    x = g.binary("max", x, low) if low else x
+    return g.binary("min", x, high) if high else x
+
+
+def Relu(g: Importer, x: Tensor) -> Tensor:
+    return g.relu(x)
+
+
+def LeakyRelu(g: Importer, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return g.binary("max" if alpha <= 1 else "min", x, g.mul(x, alpha))
+
+
+def PRelu(g: Importer, x: Tensor, slope: Tensor) -> Tensor:
+    if g.opset < 7 and slope.rank == 1 and x.rank > 1:
+        slope = along_channels(g, slope, x.rank)
+    return g.add(g.relu(x), g.mul(g.clamp(x, high=0), slope))
+
+
+def HardSigmoid(g: Importer, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return g.clamp(g.add(g.mul(x, alpha), beta), 0, 1)
+
+
+def HardSwish(g: Importer, x: Tensor) -> Tensor:
+    return g.mul(x, HardSigmoid(g, x, alpha=1 / 6))
+
+
+def Gelu(g: Importer, x: Tensor, *, approximate: str = "none") -> Tensor:
+    require_choice("approximate", approximate, ("none", "tanh"))
+    if approximate == "none":
+        curve = g.unary("erf", g.mul(x, math.sqrt(0.5)))
+    else:
+        cubic = g.add(x, g.mul(g.binary("pow", x, 3), 0.044715))
+        curve = g.unary("tanh", g.mul(cubic, math.sqrt(2 / math.pi)))
+    return g.mul(x, g.add(g.mul(curve, 0.5), 0.5))

@@ -1,0 +1,171 @@
+"""Constants, shape arithmetic and data movement."""
+
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+
+from tosa_lower.frontends.onnx.importer import Importer
+from tosa_lower.frontends.onnx.operators.common import VALUE, Ints, require_choice
+from tosa_lower.graph import Tensor
+from tosa_lower.graph.builder.core import MAX_ELEMENTS, SHAPES, SIZE, normal_axis
+
+
+def Constant(
+    g: Importer,
+    *,
+    value: Tensor | None = None,
+    value_float: float | None = None,
+    value_floats: tuple[float, ...] | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Tensor:
+    integers = value_ints if value_int is None else value_int
+    floats = value_floats if value_float is None else value_float
+    if integers is not None:
+        return g.constant(integers, np.int64)
+    if floats is not None:
+        return g.constant(floats, np.float32)
+    assert value, "no value"
+    return value
+
+
+def ConstantOfShape(g: Importer, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
+    sizes = g.ints(shape)
+    SIZE.require(prod(sizes) <= MAX_ELEMENTS, sizes)
+    return g.broadcast(g.reshape(value or g.constant(0.0), ()), sizes)
+
+
+def Identity(g: Importer, x: Tensor) -> Tensor:
+    return x
+
+
+def Dropout(
+    g: Importer,
+    x: Tensor,
+    ratio_input: Tensor | None = None,
+    training: Tensor | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+    is_test: int = 1,
+) -> list[Tensor]:
+    VALUE.require(not (training and g.known(training).any()), "training_mode=true")
+    return [x, g.constant(np.broadcast_to(True, x.shape))]
+
+
+def Shape(g: Importer, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return g.constant(x.shape[start:end], np.int64)
+
+
+def Reshape(g: Importer, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    sizes = g.ints(shape)
+    return g.reshape(x, [n if n or allowzero else x.shape[axis] for axis, n in enumerate(sizes)])
+
+
+def Flatten(g: Importer, x: Tensor, *, axis: int = 1) -> Tensor:
+    SHAPES.require(abs(axis) <= x.rank, f"axis {axis} of {x}")
+    return g.reshape(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+def Squeeze(g: Importer, x: Tensor, given: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
+    listed = {normal_axis(axis, x.rank) for axis in (g.ints(given) if given else axes)}
+    return g.reshape(
+        x, [n for axis, n in enumerate(x.shape) if (axis not in listed if listed else n != 1)]
+    )
+
+
+def Unsqueeze(g: Importer, x: Tensor, given: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
+    axes, shape = g.ints(given) if given else axes, list(x.shape)
+    for axis in sorted(normal_axis(axis, x.rank + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return g.reshape(x, shape)
+
+
+def Transpose(g: Importer, x: Tensor, *, perm: Ints = ()) -> Tensor:
+    return g.transpose(x, perm or range(x.rank)[::-1])
+
+
+def Concat(g: Importer, *parts: Tensor, axis: int) -> Tensor:
+    return g.concat(parts, axis)
+
+
+def Split(
+    g: Importer,
+    x: Tensor,
+    given: Tensor | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int = 0,
+    split: Ints = (),
+) -> list[Tensor]:
+    sizes, length = g.ints(given) if given else split, x.shape[normal_axis(axis, x.rank)]
+    SHAPES.require(not sizes or sum(sizes) == length, f"split {list(sizes)} of length {length}")
+    count = len(g.node.output)
+    ends = accumulate(sizes or [-(-length // count)] * count, initial=0)
+    return [g.narrow(x, axis, start, stop) for start, stop in pairwise(ends)]
+
+
+def Slice(
+    g: Importer,
+    x: Tensor,
+    *given: Tensor | None,
+    starts: Ints = (),
+    ends: Ints = (),
+    axes: Ints = (),
+) -> Tensor:
+    steps: Ints = ()
+    if given:
+        starts, ends, axes, steps = (g.ints(t) if t else () for t in (*given, None, None)[:4])
+    cuts = [slice(None)] * x.rank
+    count = len(starts)
+    for axis, start, end, step in zip(
+        axes or range(count), starts, ends, steps or [1] * count, strict=True
+    ):
+        # Going backwards, ONNX clamps a start before the axis to its first element.
+        cuts[normal_axis(axis, x.rank)] = slice(max(start, -x.shape[axis]), end, step)
+    return g.slice(x, cuts)
+
+
+def Gather(g: Importer, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return g.gather(x, from_the_start(g, indices, x.shape[normal_axis(axis, x.rank)]), axis)
+
+
+def from_the_start(g: Importer, indices: Tensor, length: int) -> Tensor:
+    """Run-time indices without the negative ones, which count from the end."""
+    if indices.is_constant:
+        return indices
+    return g.select(g.binary("greater", 0, indices), g.add(indices, length), indices)
+
+
+def Expand(g: Importer, x: Tensor, shape: Tensor) -> Tensor:
+    return g.broadcast(x, g.ints(shape))
+
+
+def Tile(g: Importer, x: Tensor, repeats: Tensor) -> Tensor:
+    return g.tile(x, g.ints(repeats))
+
+
+def Pad(
+    g: Importer,
+    x: Tensor,
+    given: Tensor | None = None,
+    fill: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+    pads: Ints = (),
+    value: float = 0,
+) -> Tensor:
+    require_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
+    pads, listed = g.ints(given) if given else pads, g.ints(axes) if axes else range(x.rank)
+    amounts = [(0, 0)] * x.rank
+    for axis, *pair in zip(listed, pads[: len(listed)], pads[len(listed) :], strict=True):
+        amounts[normal_axis(axis, x.rank)] = pair[0], pair[1]
+    if mode == "constant":
+        return g.pad(x, amounts, g.known(fill).item() if fill and fill.size else value)
+    x = g.pad(x, [(min(before, 0), min(after, 0)) for before, after in amounts])
+    for axis, pair in enumerate(amounts):
+        SIZE.require(sum(pair) <= MAX_ELEMENTS // x.size, f"pads {pair}")
+        x = g.gather(x, np.pad(np.arange(x.shape[axis]), np.maximum(pair, 0), mode), axis)  # type: ignore[call-overload]
+    return x

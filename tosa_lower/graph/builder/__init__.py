@@ -1,0 +1,12 @@
+"""The public way to make a layer graph."""
+
+from tosa_lower.graph.builder.resampling import ResamplingBuilder
+
+
+class Builder(ResamplingBuilder):
+    """Makes a layer graph, one method call per layer.
+
+    Layers compute on real values: they accept quantised tensors and return float ones, and
+    `quantize` says where a result is rounded. Layers that only move or pick elements keep their
+    input's quantisation. A builder belongs to one thread; the graphs it makes never change.
+    """

@@ -1,0 +1,92 @@
+"""Nodes and graphs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from tosa_lower.graph.layers import Layer, Refusal
+from tosa_lower.graph.tensor import Tensor
+
+
+class Node(NamedTuple):
+    layer: Layer
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    sources: tuple[str, ...] = ()
+    """The nodes of the user's model that this computes."""
+    double_round: bool = False
+    """Requantise as TFLite does, rather than rounding once."""
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def data_inputs(self) -> tuple[Tensor, ...]:
+        return self.inputs[self.layer.data_inputs]
+
+    def rewired(self, data: Iterable[Tensor], output: Tensor, layer: Layer | None = None) -> "Node":
+        """With other data inputs and another output; indices and weights stay."""
+        data = tuple(data)
+        inputs = data + self.inputs[len(data) :]
+        return Node(layer or self.layer, inputs, (output,), self.sources, self.double_round)
+
+    def beside(self, layer: Layer, x: Tensor, output: Tensor) -> "Node":
+        """A one-input node that works for the same sources."""
+        return Node(layer, (x,), (output,), self.sources, self.double_round)
+
+
+def merged_sources(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for node in nodes for name in node.sources))
+
+
+class Graph(NamedTuple):
+    """Nodes in an order that can be run. Passes return a new graph and leave the old one alone."""
+
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    nodes: tuple[Node, ...]
+
+    def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
+        """Keeps only the nodes that an output depends on, and every refusal."""
+        needed, kept = set(self.outputs.values()), []
+        for node in reversed(list(nodes)):
+            if not needed.isdisjoint(node.outputs) or type(node.layer) is Refusal:
+                needed.update(node.inputs)
+                kept.append(node)
+        return Graph(self.inputs, self.outputs, tuple(reversed(kept)))
+
+    def producers(self) -> dict[Tensor, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def readers(self) -> defaultdict[Tensor, list[Node | None]]:
+        """Who reads each tensor, once per use. None stands for the graph's caller."""
+        readers: defaultdict[Tensor, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in node.inputs:
+                readers[tensor].append(node)
+        for tensor in self.outputs.values():
+            readers[tensor].append(None)
+        return readers
+
+    def verify(self) -> None:
+        """Every tensor is defined once, before its use."""
+        defined = set(self.inputs.values())
+        for node in self.nodes:
+            assert all(x in defined or x.is_constant for x in node.inputs), f"undefined in {node}"
+            assert defined.isdisjoint(node.outputs), f"defined again by {node}"
+            defined.update(node.outputs)
+        assert all(x in defined or x.is_constant for x in self.outputs.values())
+
+    def __str__(self) -> str:
+        names = {tensor: f"%{name}" for name, tensor in self.inputs.items()}
+        lines = [f"input {names[tensor]}: {tensor}" for tensor in self.inputs.values()]
+        for node in self.nodes:
+            operands = ", ".join(names.get(tensor, f"const {tensor}") for tensor in node.inputs)
+            results = ", ".join(
+                f"{names.setdefault(y, f'%{len(names)}')}: {y}" for y in node.outputs
+            )
+            kind = type(node.layer).__name__
+            lines.append(f"{results} = {kind}({operands})  # {', '.join(node.sources)}")
+        lines += [f"output {name} = {names.get(y, y)}" for name, y in self.outputs.items()]
+        return "\n".join(lines)

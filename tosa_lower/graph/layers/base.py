@@ -1,0 +1,44 @@
+"""What passes may ask of any layer."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from tosa_lower.errors import Problem
+from tosa_lower.ports import Array, Shape
+
+
+class Layer:
+    """A computation and its attributes. The tensors it works on belong to its node."""
+
+    pointwise: ClassVar[bool] = False
+    """Each output element depends only on the input elements at its own position."""
+    data_inputs: ClassVar[slice] = slice(None)
+    """The inputs that share the output's axes; the rest are indices or weights."""
+
+    @property
+    def selects(self) -> bool:
+        """Each output is one of the inputs, chosen by position or by order.
+
+        Such a layer gives the same result before and after quantising.
+        """
+        return False
+
+    @property
+    def literals(self) -> tuple[float, ...]:
+        """Values that a selecting layer may output besides its inputs."""
+        return ()
+
+    def evaluate(self, *inputs: Array) -> Array | None:
+        """The result for constant inputs, or None to leave it to run time."""
+        return None
+
+    def permuted(self, order: Shape) -> Self | None:
+        """The same layer on tensors transposed by `order`, or None if it needs its own layout."""
+        return self if self.pointwise else None
+
+
+@dataclass(frozen=True)
+class Refusal(Layer):
+    """Stands in for a node that a front end refused, so that the rest is still checked."""
+
+    problem: Problem

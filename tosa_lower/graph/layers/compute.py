@@ -1,0 +1,130 @@
+"""Layers that combine many elements. Images are NHWC, and reduced axes stay with length 1."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tosa_lower.graph.layers.base import Layer
+from tosa_lower.graph.window import Window
+from tosa_lower.ports import Array, Shape
+
+REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "max": np.max,
+    "mean": np.mean,
+    "min": np.min,
+    "product": np.prod,
+    "sum": np.sum,
+}
+
+
+class Weighted(Layer):
+    """Its inputs are data, weights with the output channel first, and a bias vector."""
+
+    data_inputs = slice(1)
+
+
+@dataclass(frozen=True)
+class Conv2d(Weighted):
+    """Weights are [outputs, height, width, inputs of one group]."""
+
+    window: Window
+    groups: int = 1
+    transposed: bool = False
+
+
+class FullyConnected(Weighted):
+    """Weights are [outputs, inputs], applied to the last axis."""
+
+
+class MatMul(Layer):
+    """[batch, rows, inner] by [batch, inner, columns]."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0] @ inputs[1])
+
+
+@dataclass(frozen=True)
+class MaxPool2d(Layer):
+    window: Window
+
+    @property
+    def selects(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class AveragePool2d(Layer):
+    window: Window
+    count_padding: bool
+
+
+class Sampling(NamedTuple):
+    """Output position i reads the input at `(i * step + offset) / unit`, kept inside the image."""
+
+    unit: int
+    step: int
+    offset: int
+
+    def border(self, size: int, count: int) -> int:
+        """How far the last position lies beyond the last input, in units."""
+        return (count - 1) * self.step + self.offset - (size - 1) * self.unit
+
+
+@dataclass(frozen=True)
+class Resize(Layer):
+    """Nearest rounds a position's half up."""
+
+    sampling: tuple[Sampling, Sampling]
+    linear: bool
+
+    @property
+    def selects(self) -> bool:
+        return not self.linear
+
+
+@dataclass(frozen=True)
+class AlongAxes(Layer):
+    axes: Shape
+
+    def permuted(self, order: Shape) -> Self:
+        return replace(self, axes=tuple(sorted(order.index(axis) for axis in self.axes)))
+
+
+@dataclass(frozen=True)
+class Reduce(AlongAxes):
+    function: str
+
+    @property
+    def selects(self) -> bool:
+        return self.function in ("max", "min")
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return REDUCTIONS[self.function](inputs[0], axis=self.axes, keepdims=True)
+
+
+@dataclass(frozen=True)
+class ArgMax(AlongAxes):
+    """Along its one axis."""
+
+    last: bool = False
+    smallest: bool = False
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, (axis,) = inputs[0], self.axes
+        find = np.argmin if self.smallest else np.argmax
+        found = np.asarray(find(np.flip(x, axis) if self.last else x, axis, keepdims=True))
+        return x.shape[axis] - 1 - found if self.last else found
+
+
+class Softmax(AlongAxes):
+    pass
+
+
+@dataclass(frozen=True)
+class Normalize(AlongAxes):
+    """Scales to unit variance, or unit mean square if it does not centre."""
+
+    epsilon: float
+    centre: bool = True

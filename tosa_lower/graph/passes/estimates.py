@@ -1,0 +1,121 @@
+"""Bounds on a float tensor's values, and on how far its integer counterpart can stray."""
+
+from collections.abc import Callable, Sequence
+from math import prod, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tosa_lower.graph import layers
+from tosa_lower.graph.graph import Node
+from tosa_lower.graph.tensor import WEIGHT_STEPS, Quantization
+
+
+class Estimate(NamedTuple):
+    low: float
+    high: float
+    error: float = 0.0
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.low, self.high) + self.error
+
+    def worse_by(self, error: float) -> "Estimate":
+        return Estimate(self.low, self.high, self.error + error)
+
+    def holder(self, bits: int) -> Quantization:
+        """A symmetric 16- or 32-bit quantisation that covers the range."""
+        return Quantization.covering(self.magnitude, bits)
+
+
+Inputs = Sequence[Estimate]
+
+
+def estimate(node: Node, inputs: Inputs) -> Estimate | None:
+    """From the estimates of the node's data inputs. None if it has no integer form."""
+    layer = node.layer
+    if type(layer) is layers.Clamp:
+        low, high = np.clip(inputs[0][:2], layer.low, layer.high)
+        return Estimate(low, high, inputs[0].error)
+    if layer.selects:
+        return _hull([*inputs, *(Estimate(value, value) for value in layer.literals)])
+    rule = _RULES.get(type(layer))
+    return rule(layer, node, inputs) if rule else None
+
+
+def _hull(parts: Inputs) -> Estimate:
+    lows, highs, errors = zip(*parts, strict=True)
+    return Estimate(min(lows), max(highs), max(errors))
+
+
+def _times(a: Estimate, b: Estimate) -> Estimate:
+    corners = [x * y for x in a[:2] for y in b[:2]]
+    return Estimate(min(corners), max(corners), a.magnitude * b.error + b.magnitude * a.error)
+
+
+def _summed(x: Estimate, count: float) -> Estimate:
+    return Estimate(x.low * count, x.high * count, x.error * count)
+
+
+def _binary(layer: layers.Binary, node: Node, inputs: Inputs) -> Estimate | None:
+    a, b = inputs
+    if layer.function == "sub":
+        b = Estimate(-b.high, -b.low, b.error)
+    if layer.function in ("add", "sub"):
+        rounding = max(a.magnitude, b.magnitude) * 2**-24
+        return Estimate(a.low + b.low, a.high + b.high, a.error + b.error + rounding)
+    return _times(a, b) if layer.function == "mul" else None
+
+
+def _affine(_: layers.Affine, node: Node, inputs: Inputs) -> Estimate:
+    x, gain, offset = inputs[0], node.inputs[1].data, node.inputs[2].data
+    ends = [end * gain + offset for end in x[:2]]
+    return Estimate(np.min(ends), np.max(ends), x.error * np.abs(gain).max())
+
+
+def _weighted(_: layers.Weighted, node: Node, inputs: Inputs) -> Estimate | None:
+    x, (_x, weights, bias) = _hull([inputs[0], Estimate(0, 0)]), node.inputs
+    if not (weights.is_constant and bias.is_constant):
+        return None
+    rows = weights.exact().reshape(weights.shape[0], -1)
+    up, down = rows.clip(min=0).sum(axis=1), rows.clip(max=0).sum(axis=1)
+    low, high = up * x.low + down * x.high, up * x.high + down * x.low
+    error = (up - down).max() * x.error
+    if not (weights.steps and weights.steps.per_row()):
+        error += np.abs(rows).max() / WEIGHT_STEPS / 2 * rows.shape[1] * x.magnitude
+    return Estimate((low + bias.exact()).min(), (high + bias.exact()).max(), error)
+
+
+def _reduce(layer: layers.Reduce, node: Node, inputs: Inputs) -> Estimate | None:
+    if layer.function == "product":
+        return None
+    count = prod(node.inputs[0].shape[axis] for axis in layer.axes)
+    x = inputs[0].worse_by(inputs[0].magnitude * 2**-21)
+    return _summed(x, count if layer.function == "sum" else 1)
+
+
+def _normalize(layer: layers.Normalize, node: Node, inputs: Inputs) -> Estimate | None:
+    reach = sqrt(prod(node.inputs[0].shape[axis] for axis in layer.axes))
+    if inputs[0].error and not layer.epsilon:
+        return None
+    carried = inputs[0].error and inputs[0].error * (2 + reach) / sqrt(layer.epsilon)
+    return Estimate(-reach, reach, carried + reach * max(2**-20, reach**2 * 2**-29))
+
+
+def _softmax(layer: layers.Softmax, node: Node, inputs: Inputs) -> Estimate:
+    count = prod(node.inputs[0].shape[axis] for axis in layer.axes)
+    return Estimate(0, 1, inputs[0].error / 2 + max(2**-20, count * 2**-29))
+
+
+_RULES: dict[type, Callable[[Any, Node, Inputs], Estimate | None]] = {
+    layers.Affine: _affine,
+    layers.AveragePool2d: lambda _, __, inputs: _hull([*inputs, Estimate(0, 0)]),
+    layers.Binary: _binary,
+    layers.Conv2d: _weighted,
+    layers.FullyConnected: _weighted,
+    layers.MatMul: lambda _, node, inputs: _summed(_times(*inputs), node.inputs[0].shape[-1]),
+    layers.Normalize: _normalize,
+    layers.Reduce: _reduce,
+    layers.Resize: lambda _, __, inputs: inputs[0],
+    layers.Softmax: _softmax,
+}

@@ -1,0 +1,66 @@
+"""Takes a model in any of its forms to a layer graph, or to TOSA if it is that already."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Union
+
+from tosa_lower import files
+from tosa_lower.errors import FileError, UsageError
+from tosa_lower.graph import Graph
+from tosa_lower.tosa.ir import Block
+
+if TYPE_CHECKING:
+    import onnx
+
+Model = Union[files.PathLike, bytes, Graph, "onnx.ModelProto"]
+InputShapes = Mapping[str, Sequence[int]]
+Operators = Mapping[str, Callable[..., Any]]
+
+_IDENTIFIERS = {b"TOSA": "tosa", b"TFL3": "tflite"}
+
+
+def file_format(data: bytes) -> str:
+    """By content, whatever the file is called. ONNX has no mark of its own."""
+    return _IDENTIFIERS.get(data[4:8], "onnx")
+
+
+def load(
+    model: Model, input_shapes: InputShapes, operators: Operators
+) -> tuple[Graph | Block, list[str]]:
+    """The graph, and notes for the user."""
+    name, folder = "the model", None
+    if isinstance(model, str | os.PathLike):
+        name, folder, model = os.fspath(model), Path(model).parent, files.read(model)
+    if isinstance(model, Graph) or (isinstance(model, bytes) and file_format(model) == "tosa"):
+        if input_shapes:
+            raise UsageError(f"--input-shape: the shapes of {name} are fixed already")
+        return (model if isinstance(model, Graph) else _verified_tosa(model, name)), []
+    if isinstance(model, bytes) and file_format(model) == "tflite":
+        from tosa_lower.frontends import tflite
+
+        return tflite.import_model(model, name, input_shapes)
+    if Path(name).suffix in (".tosa", ".tflite") and isinstance(model, bytes) and model[0] != 8:
+        raise FileError(f"{name}: this is not a {Path(name).suffix} file, or it is damaged")
+
+    from tosa_lower.frontends.onnx.importer import import_model
+    from tosa_lower.frontends.onnx.model import Source, parse
+
+    if isinstance(model, bytes):
+        model, source = b"", parse(model, name, folder)  # the file's bytes can go now
+    elif hasattr(model, "opset_import"):
+        source = Source(model, name, folder)
+    else:
+        raise UsageError(
+            f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {type(model).__name__}"
+        )
+    return import_model(source, input_shapes, operators)
+
+
+def _verified_tosa(data: bytes, name: str) -> Block:
+    from tosa_lower.tosa.reader import deserialize
+    from tosa_lower.tosa.verify import verify
+
+    block = deserialize(data, name)
+    verify(block)
+    return block
