@@ -34,7 +34,7 @@ def normalize(c: Conversion, layer: Normalize, x: Tensor) -> Value:
 def _quantized(c: Conversion, layer: Normalize, x: Fixed, count: int) -> Fixed:
     """Epsilon counts as one more deviation, and each row is scaled up to use all of int32."""
     assert c.output.quantization
-    floor = math.sqrt(count * layer.epsilon) / x.scale
+    floor = math.sqrt(count * layer.epsilon) / float(x.scale)
     spread = 2 ** (x.value.dtype.bits - 1) if layer.centre else x.bound
     gain = min(_MAX_NORM / math.hypot(spread * math.sqrt(count), floor), 2**29 / x.bound)
     exact = gain >= count or not layer.centre
@@ -63,7 +63,7 @@ def _quantized(c: Conversion, layer: Normalize, x: Fixed, count: int) -> Fixed:
         least = least * 2**28 / (least + 2 * count + 4)
     lowest = int(least / 2)
     root = inverse_root(c, c.binary("MAXIMUM", squares(), lowest), lowest, bits)
-    scale = root.scale * 2**15 * math.sqrt(count)
+    scale = float(root.scale) * 2**15 * math.sqrt(count)
     return Fixed(
         c.mul(deviation, root.value, 30), scale, min(math.sqrt(count) / scale * 1.01, 2**30)
     )

@@ -1,6 +1,7 @@
 """MaxPool2d and AveragePool2d."""
 
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,7 @@ def _average(
 ) -> Value:
     x, pad = fitted(c, x, window, c.output.shape[1:3], zero_point)
     zero = c.constant(zero_point, x.dtype)
-    attributes = {"kernel": kernel(window), "stride": strides(window), "pad": pad}
+    attributes: dict[str, Any] = {"kernel": kernel(window), "stride": strides(window), "pad": pad}
     return c.op("AVG_POOL2D", [x, zero, zero], c.output.shape, acc_type=accumulator, **attributes)
 
 

@@ -41,10 +41,10 @@ def softmax(c: Conversion, layer: Softmax, x: Tensor) -> Value:
     else:
         powers, one = _computed(c, widened(c, source), widened(c, largest)), _ONE
     total, dropped = _sum(c, powers, layer.axes, one, count)
-    share = reciprocal(c, total, one >> dropped, bits)
+    inverse = reciprocal(c, total, one >> dropped, bits)
     shift = one.bit_length()
-    value = c.mul(powers, share.value, shift)
-    return store(c, Fixed(value, share.scale * 2.0 ** (shift - dropped), 2**30 + 16))
+    value = c.mul(powers, inverse.value, shift)
+    return store(c, Fixed(value, inverse.scale * 2.0 ** (shift - dropped), 2**30 + 16))
 
 
 def _looked_up(

@@ -1,5 +1,7 @@
 """Real scales as TOSA's multiplier and shift, and what applying one computes."""
 
+import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +55,7 @@ def input_limit(shift: ArrayLike) -> Integers:
 
 def headroom(bound: float, bits: int = 31) -> int:
     """How far magnitudes up to `bound` can be shifted left and stay below `2**bits`."""
-    return bits - int(np.frexp(max(bound, np.finfo(np.float64).tiny))[1])
+    return bits - math.frexp(max(bound, sys.float_info.min))[1]
 
 
 def quantize(

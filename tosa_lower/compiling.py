@@ -1,5 +1,6 @@
 """From a model to an Ethos-U program."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,7 +87,7 @@ def compile(
     progress: Callable[[int, int], None] | None = None,
 ) -> Compiled:
     """Compiles anything that `lower` takes or gives. `sram` is a hard limit in bytes."""
-    configs = config if isinstance(config, list | tuple) else [config]
+    configs = [config] if isinstance(config, str | os.PathLike) else config
     system = load_target(target, configs, system_config, memory_mode)
     backend = backend or ("native" if system.native else "vela")
     require_option(f"the backend for {target}", backend, ("native", "vela")[not system.native :])

@@ -1,12 +1,10 @@
 """From a model to TOSA."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
-
-from numpy.typing import ArrayLike
 
 from tosa_lower import files
 from tosa_lower.converters import CONVERTERS, Converter
@@ -18,12 +16,12 @@ from tosa_lower.graph.passes.integer import float_sources
 from tosa_lower.graph.ports import describe_ports
 from tosa_lower.loading import InputShapes, Model, Operators, load
 from tosa_lower.ports import Array, Port
+from tosa_lower.running import Feeds, run_tosa
 from tosa_lower.tosa.ir import Block
 from tosa_lower.tosa.ports import block_ports
 
 Io = Literal["model", "quantized"]
 Layout = Literal["model", "nhwc"]
-Feeds = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,6 @@ class Lowered:
 
     def run(self, inputs: Feeds) -> dict[str, Array]:
         """Runs the graph on Arm's reference model."""
-        from tosa_lower.running import run_tosa
-
         return run_tosa(self.tosa, self.inputs, self.outputs, inputs)
 
 

@@ -21,8 +21,8 @@ def main(words: list[str]) -> int:
     given = parser.parse_args(words)
     data = files.read(given.file)
     result = read_result(data, given.file)
-    loaded = arrays.load(given.inputs) if given.inputs else []
-    feeds = [loaded] if isinstance(loaded, np.ndarray) else loaded
+    loaded = arrays.load(given.inputs) if given.inputs else None
+    feeds: running.Feeds = [loaded] if isinstance(loaded, np.ndarray) else loaded or []
     if isinstance(result, Block):
         outputs = running.run_tosa(data, *block_ports(result), feeds)
     else:

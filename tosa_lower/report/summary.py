@@ -43,7 +43,7 @@ def as_text(result: "Lowered | Compiled", written: Sequence[Path]) -> str:
     if names := [f"'{name}'" for name in lowered.float_nodes]:
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         rows.append(
-            ("float", f"not within one step in integers: {', '.join(names[:_NAMES_SHOWN])}{more}")
+            ("float", f"no integer form within a step: {', '.join(names[:_NAMES_SHOWN])}{more}")
         )
     rows += [("note", note) for note in lowered.notes]
     rows.append(("wrote", ", ".join(map(str, written))))

@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from math import inf, prod
 
 from tosa_lower.errors import Rule
-from tosa_lower.ports import Shape
+from tosa_lower.ports import Shape, with_axis
 from tosa_lower.tosa import level
-from tosa_lower.tosa.builder import with_axis
 from tosa_lower.tosa.ir import DType, Operator, Value
 
 MAX_RESIZE_SIDE = 16383

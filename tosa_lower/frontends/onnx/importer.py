@@ -41,7 +41,7 @@ def import_model(
     input_shapes: Mapping[str, Sequence[int]],
     operators: Mapping[str, OperatorFunction],
 ) -> tuple[Graph, list[str]]:
-    """The layer graph, and notes for the user. It holds a `Refusal` for each node without layers."""
+    """The layer graph, and notes for the user. A `Refusal` stands for each refused node."""
     graph = source.model.graph
     if not graph.output:
         raise FileError(f"{source.name}: this is not an ONNX model: it has no outputs")
@@ -172,9 +172,9 @@ class Importer(Builder):
         model = onnx.ModelProto()
         model.CopyFrom(self.source.model)
         del model.graph.input[:]
-        for name, shape, dtype in self._model_inputs:
-            code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-            model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))
+        for x in self._model_inputs:
+            code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(x.name, code, x.shape))
         try:
             graph = onnx.shape_inference.infer_shapes(model).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *_MALFORMED):

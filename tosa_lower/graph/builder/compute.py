@@ -11,7 +11,7 @@ from tosa_lower.graph.builder.core import SHAPES, normal_axis
 from tosa_lower.graph.builder.movement import broadcast_shape
 from tosa_lower.graph.builder.pointwise import PointwiseBuilder
 from tosa_lower.graph.layers.compute import REDUCTIONS
-from tosa_lower.graph.tensor import INT64, Tensor
+from tosa_lower.graph.tensor import INT64, Dtype, Tensor
 from tosa_lower.graph.window import Padding, Pair, Window, make_window
 from tosa_lower.ports import Shape
 
@@ -172,7 +172,7 @@ class ComputeBuilder(PointwiseBuilder):
         return self.apply(layer, self._alike(x, weights, bias), shape)
 
     def _reduced(
-        self, layer: layers.Layer, x: Tensor, axes: Shape, keep: bool, dtype: np.dtype | None = None
+        self, layer: layers.Layer, x: Tensor, axes: Shape, keep: bool, dtype: Dtype | None = None
     ) -> Tensor:
         kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         result = self.apply(layer, [x], kept, dtype)

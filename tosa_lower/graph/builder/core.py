@@ -11,6 +11,7 @@ from tosa_lower.errors import Rule
 from tosa_lower.graph.graph import Graph, Node
 from tosa_lower.graph.layers import Concat, Dequantize, Layer, Movement, Quantize, Reinterpret
 from tosa_lower.graph.tensor import FLOAT32, Dtype, Quantization, Steps, Tensor
+from tosa_lower.ports import Array
 
 DTYPES = ("float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "int64", "bool")
 QUANTIZED_DTYPES = ("int8", "uint8", "int16", "uint16", "int32")
@@ -112,8 +113,8 @@ class CoreBuilder:
         stored = np.asarray(integers)
         STORAGE.require(stored.dtype.kind in "iu", stored.dtype)
 
-        def aligned(parameter: ArrayLike, storage: type) -> np.ndarray:
-            values: np.ndarray = np.asarray(parameter, storage)
+        def aligned(parameter: ArrayLike, storage: type) -> Array:
+            values: Array = np.asarray(parameter, storage)
             shape = [1] * stored.ndim
             if values.size == 1:
                 return values.reshape(shape)

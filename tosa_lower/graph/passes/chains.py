@@ -20,6 +20,8 @@ class Chains:
         for index, node in enumerate(graph.nodes):
             if not isinstance(node.layer, Pointwise) or type(node.layer) is Table:
                 continue
+            if node.double_round and node.output.quantization:  # its rounding is its converter's
+                continue
             roots = {self.roots.get(x, x) for x in node.inputs if not _is_scalar(x)}
             root = roots.pop() if len(roots) == 1 else None
             if (

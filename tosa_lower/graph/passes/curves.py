@@ -23,7 +23,7 @@ class Curve(NamedTuple):
 def plan_curve(
     function: Function, x: Estimate, stored: Quantization | None, result: Quantization | None
 ) -> Curve | None:
-    """`stored` is how the input is held, if in 16 bits or fewer; `result` how the output will be."""
+    """`stored` is the input's quantisation, if it has 16 bits or fewer; `result` the output's."""
 
     def sample(domain: Quantization) -> Array:
         low, high = domain.limits

@@ -160,8 +160,8 @@ def Pad(
     require_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
     pads, listed = g.ints(given) if given else pads, g.ints(axes) if axes else range(x.rank)
     amounts = [(0, 0)] * x.rank
-    for axis, *pair in zip(listed, pads[: len(listed)], pads[len(listed) :], strict=True):
-        amounts[normal_axis(axis, x.rank)] = pair[0], pair[1]
+    for axis, before, after in zip(listed, pads[: len(listed)], pads[len(listed) :], strict=True):
+        amounts[normal_axis(axis, x.rank)] = before, after
     if mode == "constant":
         return g.pad(x, amounts, g.known(fill).item() if fill and fill.size else value)
     x = g.pad(x, [(min(before, 0), min(after, 0)) for before, after in amounts])
