@@ -31,7 +31,14 @@ def convert_layer(node: Node, values: Mapping[Tensor, Value], options: Options) 
     if converter is None:
         raise NO_CONVERTER.broken(type(node.layer).__name__)
     conversion = Conversion(node, values, options)
-    results = converter(conversion, node.layer, *node.inputs)
+    results = None
+    if node.double_round and node.output.quantization:
+        from tosa_lower.converters.litert import CONVERTERS
+
+        if exact := CONVERTERS.get(type(node.layer)):
+            results = exact(conversion, node.layer, *node.inputs)
+    if results is None:
+        results = converter(conversion, node.layer, *node.inputs)
     block = conversion.finish(*results if isinstance(results, tuple) else (results,))
     for tensor, value in zip(node.outputs, block.outputs, strict=True):
         wanted = tensor.shape, DType.holding(tensor.dtype)
