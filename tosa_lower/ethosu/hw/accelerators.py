@@ -46,10 +46,6 @@ class Accelerator:
         return 1 << (self.config_word & 0xF)
 
     @property
-    def address_bits(self) -> int:
-        return 40 if self.is_u65 else 32
-
-    @property
     def dmas_in_flight(self) -> int:
         return 2 if self.is_u65 else 1
 

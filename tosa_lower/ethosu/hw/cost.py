@@ -26,6 +26,7 @@ _STEP_CYCLES = 4
 _DECODE_CYCLES = 4
 """The weight decoder's time for one step, for each channel of the micro-block."""
 _BLOCKS_IN_FLIGHT = 4
+_RECORD_BYTES_IN_FLIGHT = 256
 
 
 class Cost(NamedTuple):
@@ -34,7 +35,8 @@ class Cost(NamedTuple):
     latency: Numbers
     """The part that a BLOCKDEP above 0 hides behind the previous operation."""
     stages: dict[str, Numbers]
-    """Busy cycles: "array", "weight decoder", "output stage", and each memory by its name."""
+    """Busy cycles of "array", "weight decoder", "output stage" and each memory by its name, and
+    the least time that "block latency" and "record latency" allow."""
 
     @property
     def bound(self) -> str:
@@ -93,6 +95,8 @@ def kernel_cost(target: Target, kernel: Kernel, block: Block) -> Cost:
             reader = target.memory(region)
             occupy(reader, nbytes * down * across / reader.bytes_per_cycle)
             wait = max(wait, reader.read_latency + writer.write_latency)
+    record_latency = target.memory(kernel.record_region).read_latency / _RECORD_BYTES_IN_FLIGHT
+    stages["record latency"] = kernel.record_bytes * down * across * record_latency
 
     # The first block's sums and the last block's output overlap nothing.
     drain = np.minimum(stages["array"], stages["output stage"]) / (positions * layers)

@@ -4,7 +4,6 @@ ALIGNMENT = 16
 """Of bricks, weight and record streams, DMA transfers and the regions themselves."""
 BRICK = 16
 """Channels in a brick of the NHCWB16 layout."""
-REGIONS = 8
 STREAM_BYTES = 1 << 24
 """A command stream must be shorter than this."""
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from tosa_lower import files
 from tosa_lower.errors import FileError, UsageError
 from tosa_lower.ethosu.hw import accelerators
 from tosa_lower.ethosu.hw.accelerators import Accelerator
 from tosa_lower.ethosu.hw.program import Region
+from tosa_lower.files import PathLike, read
 
 ARM_CONFIG = "Arm/vela.ini"
 MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
@@ -76,7 +76,7 @@ _FAMILIES = {
 
 def load_target(
     name: str,
-    config: Sequence[files.PathLike] = (),
+    config: Sequence[PathLike] = (),
     system_config: str | None = None,
     memory_mode: str | None = None,
 ) -> Target:
@@ -133,7 +133,7 @@ def _vela_configs() -> Path:
     return Path(codec.origin).parent / "config_files"
 
 
-def _locate(name: files.PathLike) -> Path:
+def _locate(name: PathLike) -> Path:
     """`Vendor/file.ini` names a file of the Vela package, if there is one; `./` prevents that."""
     path = Path(name).expanduser()
     if len(path.parts) == 2 and not path.is_absolute() and not str(name).startswith("."):
@@ -188,7 +188,7 @@ class Ini:
             interpolation=None, inline_comment_prefixes=(";", "#")
         )
         for path in paths:
-            text = files.read(path).decode("utf-8-sig", errors="replace")
+            text = read(path).decode("utf-8-sig", errors="replace")
             try:
                 self._parser.read_file((line.strip() for line in text.splitlines()), path.name)
             except configparser.Error as error:
