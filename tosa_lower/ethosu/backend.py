@@ -8,7 +8,7 @@ from tosa_lower.ethosu.emit.stream import emit
 from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.operations import Buffer, Network, Operation
-from tosa_lower.ethosu.schedule.finish import Progress
+from tosa_lower.ethosu.schedule.draft import Progress
 from tosa_lower.ethosu.schedule.result import Allocation, Point, Run
 from tosa_lower.ethosu.schedule.search import DoesNotFit, Goal, Search
 from tosa_lower.ports import Port

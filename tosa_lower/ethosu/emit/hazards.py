@@ -56,9 +56,10 @@ def _wait(opcode: Opcode, queue: deque[list[_Area]], areas: list[_Area]) -> list
 
 def _areas(accelerator: Accelerator, run: Run) -> Iterator[_Area]:
     for place in (run.ofm, *run.reads):
-        yield _tile(place, place.base, place.height0)
-        if wrapped := place.view.shape[0] - place.height0:
-            yield _tile(place, place.base2, wrapped)
+        (height, width, _), (rows, columns) = place.view.shape, place.tile
+        yield _tile(place, place.base, rows, columns)
+        if (rows, columns) != (height, width):
+            yield _tile(place, place.wrapped, height - rows or height, width - columns or width)
     if run.streams:
         spans = (*run.streams.records, *run.streams.weights)
         yield _Area(run.streams.region, spans[0].address, spans[-1].address + spans[-1].nbytes)
@@ -71,8 +72,8 @@ def _areas(accelerator: Accelerator, run: Run) -> Iterator[_Area]:
         yield _Area(SHRAM_REGION, address, address + limits.TABLE_BYTES)
 
 
-def _tile(place: Map, base: int, height: int) -> _Area:
-    (_, width, depth), itemsize = place.view.shape, place.view.buffer.itemsize
+def _tile(place: Map, base: int, height: int, width: int) -> _Area:
+    depth, itemsize = place.view.shape[2], place.view.buffer.itemsize
     run = depth
     if place.bricks:
         run, depth = limits.BRICK, blocks.ceil_div(depth, limits.BRICK)

@@ -51,10 +51,14 @@ def _map(names: MapRegisters, place: Map) -> Settings:
     yield names.region, place.region
     yield names.zero_point, view.zero_point
     yield names.base0, place.base
-    if place.height0 < view.shape[0]:
-        yield names.base2, place.base2
-    yield names.height0_m1, place.height0 - 1
-    yield names.width0_m1, view.shape[1] - 1
+    height, width = place.tile
+    yield names.height0_m1, height - 1
+    yield names.width0_m1, width - 1
+    if height < view.shape[0]:
+        yield names.base2, place.wrapped
+    if width < view.shape[1]:
+        yield names.base1, place.wrapped
+        yield names.height1_m1, height - 1
     yield from zip((names.stride_y, names.stride_x, names.stride_c), place.strides, strict=True)
 
 

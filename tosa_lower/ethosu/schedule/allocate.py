@@ -33,9 +33,8 @@ def pack(
     storages: Sequence[Storage],
     stacked: Iterable[tuple[Buffer, Buffer]],
     moments: int,
-    enough: int,
 ) -> Packing:
-    """Puts each at the lowest free address, in several orders, until `enough` bytes hold them."""
+    """Puts each at the lowest free address, in several orders, and keeps the tightest."""
     peak = max(bytes_alive(storages, moments))
     by_buffer = {buffer: storage for storage in storages for buffer in storage.buffers}
     beneath: dict[Storage, list[Storage]] = {}
@@ -58,7 +57,7 @@ def pack(
     best = current = attempt(orders.pop(0))
     chance = Random(0)
     for _ in range(_ATTEMPTS):
-        if best.nbytes <= max(enough, peak * _CLOSE_ENOUGH):
+        if best.nbytes <= peak * _CLOSE_ENOUGH:
             break
         current = attempt(orders.pop(0) if orders else _shaken(best, chance))
         best = min(current, best, key=lambda packing: packing.nbytes)

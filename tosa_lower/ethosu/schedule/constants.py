@@ -6,10 +6,10 @@ import numpy as np
 
 from tosa_lower.ethosu.hw import limits, weights
 from tosa_lower.ethosu.hw.accelerators import Accelerator
-from tosa_lower.ethosu.hw.kernel import Kernel
 from tosa_lower.ethosu.hw.registers import Kind
 from tosa_lower.ethosu.operations import Convolution
-from tosa_lower.ethosu.schedule.pieces import Piece, records_of
+from tosa_lower.ethosu.schedule.jobs import Job
+from tosa_lower.ethosu.schedule.pieces import records_of
 from tosa_lower.ethosu.schedule.result import Span, Streams
 from tosa_lower.ports import Array
 
@@ -51,19 +51,21 @@ class Constants:
             self._arrays[id(data)] = self._add(stored.tobytes())
         return self._arrays[id(data)]
 
-    def parcel(self, piece: Piece, kernel: Kernel, block_depth: int) -> Parcel:
-        operation, channels = piece.operation, slice(*piece.channels)
+    def parcel(self, job: Job) -> Parcel | None:
+        operation, kernel, channels = job.operation, job.kernel, slice(*job.channels)
         records = records_of(operation)
-        assert records is not None
+        if records is None:
+            return None
         tensor = operation.weights if isinstance(operation, Convolution) else None
         depthwise = kernel.kind is Kind.DEPTHWISE
         order = weights.Order(
-            block_depth, kernel.ifm.itemsize, depthwise, kernel.part_kernel, kernel.dilation
+            job.block.depth, kernel.ifm.itemsize, depthwise, kernel.part_kernel, kernel.dilation
         )
-        key = (id(tensor), piece.channels, order)
+        key = (id(tensor), job.channels, job.turned, order)
         if (key, records) not in self._parcels:
             if tensor is not None and key not in self._encoded:
-                self._encoded[key] = weights.encode(self._accelerator, tensor[channels], order)
+                part = tensor[channels].swapaxes(1, 2) if job.turned else tensor[channels]
+                self._encoded[key] = weights.encode(self._accelerator, part, order)
             streams = self._encoded.get(key, ())
             columns = (records.bias, records.multiplier, records.shift)
             packed = weights.pack_records(self._accelerator, *(each[channels] for each in columns))

@@ -18,6 +18,8 @@ from tosa_lower.ethosu.schedule.prices import Prices
 _LONGEST = 48
 """Nodes in a group. The bound keeps the search linear in the size of the network."""
 _SLICE_DEPTHS = (16, 32, 64, 128)
+_AMPLE_SLICE = 2
+"""Bricks. Deeper slices seldom allow a faster block."""
 _STEP_BYTES = 128
 """The commands that switch from one operation to another."""
 
@@ -48,6 +50,10 @@ class Outlook(NamedTuple):
     """Weight bytes fetched again, if none stay in SRAM from one stripe to the next."""
     traffic: float
     """Other bytes that share the weights' memory: commands and spilled feature maps."""
+    cramped: float
+    """Cycles if the weights come in the thinnest slices."""
+    ample: float
+    """The room for weights that slices of the best depth need."""
 
 
 Option = tuple[Group, Outlook]
@@ -91,7 +97,10 @@ class Survey:
                 memory += self.size(node.target)
         traffic = self.spill_traffic([*node.reads, node.target])
         price = self.prices.price(node, node.height)
-        return Outlook(memory, *price, *self.prices.load(node), 0, traffic)
+        load = self.prices.load(node)
+        cramped = self.prices.price(node, node.height, limits.BRICK).staged
+        ample = min(load.whole, 2 * _AMPLE_SLICE * load.thinnest) + load.thinnest
+        return Outlook(memory, *price, *load, 0, traffic, cramped, ample)
 
     def _is_pressed(self, start: int, stop: int) -> bool:
         """Whether running these nodes whole could take more than the floor."""
@@ -144,6 +153,8 @@ class Survey:
             max(load.thinnest for load in loads),
             0,
             traffic + steps * _STEP_BYTES,
+            sum(self._wholes[index].cramped for index in range(start, stop)) + overhead,
+            sum(load.thinnest for load in loads) * depth / limits.BRICK,
         )
 
     def _striped_starts(self, stop: int) -> list[int]:
@@ -277,6 +288,8 @@ class _Cascade:
             self._thinnest,
             self._rereads,
             traffic,
+            self._staged,
+            0,
         )
 
     def _chase(self) -> tuple[tuple[Buffer, Buffer] | None, float]:

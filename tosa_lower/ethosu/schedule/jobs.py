@@ -1,159 +1,121 @@
-"""Steps to kernel operations: slices of output channels, sized to the room left for weights."""
+"""Steps to kernel operations, each with its block and its feature maps' addresses."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.blocks import Block
 from tosa_lower.ethosu.hw.kernel import FeatureMap, Kernel
-from tosa_lower.ethosu.hw.program import Region
-from tosa_lower.ethosu.operations import Operation, View
-from tosa_lower.ethosu.schedule import pieces
-from tosa_lower.ethosu.schedule.constants import Constants
-from tosa_lower.ethosu.schedule.layout import Layout, dense_map
+from tosa_lower.ethosu.operations import Operation
+from tosa_lower.ethosu.schedule import forms, pieces, slices
+from tosa_lower.ethosu.schedule.forms import Form
+from tosa_lower.ethosu.schedule.groups import Group
+from tosa_lower.ethosu.schedule.layout import Layout
 from tosa_lower.ethosu.schedule.nodes import Node, Range
-from tosa_lower.ethosu.schedule.pieces import Piece
+from tosa_lower.ethosu.schedule.pieces import Padding, Piece
 from tosa_lower.ethosu.schedule.prices import Prices, weights_key
 from tosa_lower.ethosu.schedule.result import Map
+from tosa_lower.ethosu.schedule.slices import Home, Room, Slice
 from tosa_lower.ethosu.schedule.steps import Step
-
-_LARGEST_SLICE = 48 << 10
-"""Bytes. Commands are a negligible part of such a slice, and a larger one only starts later."""
-_ABOUT_EQUAL = 1.02
 
 
 class Job(NamedTuple):
-    piece: Piece
+    operation: Operation
+    channels: Range
     ofm: Map
     reads: tuple[Map, ...]
+    """A constant's address counts from the start of its own data."""
+    padding: Padding
+    turned: bool
     kernel: Kernel
     """As yet without weights."""
     block: Block
     moment: int
-    stay: object
-    """Jobs with equal `stay` and weights share one copy in SRAM. None leaves them in flash."""
+    copy: Hashable | None
+    """Equal for jobs that read one copy of their weights in SRAM. None leaves them in flash."""
 
 
-class _Slice(NamedTuple):
-    channels: Range
-    block_depth: int
-    mode: Literal["direct", "streamed", "resident"]
+def make_jobs(layout: Layout, prices: Prices, budget: int) -> list[Job]:
+    by_group = groupby(enumerate(layout.steps, 1), lambda numbered: numbered[1].group)
+    return [
+        job
+        for group, steps in by_group
+        for job in _GroupJobs(layout, prices, budget, group, dict(steps))
+    ]
 
 
-class Slicer:
-    def __init__(self, layout: Layout, prices: Prices, constants: Constants, budget: int) -> None:
-        self._layout, self._prices, self._constants = layout, prices, constants
-        self._budget = budget
-
-    def jobs(self) -> Iterator[Job]:
-        for group, numbered in groupby(enumerate(self._layout.steps, 1), lambda e: e[1].group):
-            steps = list(numbered)
-            gaps = self._gaps(steps[0][0], steps[-1][0] + 1)
-            resident = (
-                self._residents([step for _, step in steps], gaps) if group.heights else set()
+class _GroupJobs:
+    def __init__(
+        self, layout: Layout, prices: Prices, budget: int, group: Group, steps: dict[int, Step]
+    ) -> None:
+        self._layout, self._prices, self._group, self._steps = layout, prices, group, steps
+        nodes = layout.graph.nodes
+        members = nodes[group.start : group.stop]
+        self._heights = dict(
+            zip(members, group.heights or [n.height for n in members], strict=True)
+        )
+        start, stop = min(steps), max(steps) + 1
+        gaps = layout.sram.space.gaps(start, stop, budget) if prices.staging_pays else []
+        self._resident: set[Node] = set()
+        if group.heights:
+            self._resident, gaps = slices.residents(prices, self._heights, gaps)
+        around = nodes[max(group.start - 1, 0) : group.stop + 1]
+        self._rooms = {
+            node: Room(
+                gaps,
+                max((prices.load(n).thinnest for n in around if n is not node), default=0),
+                opening=start == 1 and node is members[0],
             )
-            chosen: dict[object, list[_Slice]] = {}
-            for moment, step in steps:
-                for operations in _by_weights(step):
-                    key = (operations[0], step.channels)
-                    if key not in chosen:
-                        rows = group.heights and group.heights[self._position(step)]
-                        lead = _tallest(operations, step.channels, rows or step.node.height)
-                        chosen[key] = self._slices(lead, gaps, step.node in resident)
-                    for each in chosen[key]:
-                        stay = {"direct": None, "streamed": moment, "resident": group}[each.mode]
-                        yield from self._slice_jobs(operations, step.rows, each, moment, stay)
+            for node in members
+        }
 
-    def _position(self, step: Step) -> int:
-        return self._layout.graph.nodes.index(step.node, step.group.start) - step.group.start
+    def __iter__(self) -> Iterator[Job]:
+        chosen: dict[tuple[Operation, Range], tuple[Form, list[Slice]]] = {}
+        for moment, step in self._steps.items():
+            for operations in _by_weights(step.node):
+                key = (operations[0], step.channels)
+                if key not in chosen:
+                    chosen[key] = self._divide(operations, step)
+                form, parts = chosen[key]
+                for part in parts:
+                    stay = moment if part.home is Home.STREAMED else self._group
+                    copy = None if part.home is Home.FLASH else (stay, key, part.channels)
+                    for operation in operations:
+                        if piece := pieces.clipped(operation, step.rows, part.channels):
+                            yield self._job(piece, form, part.block_depth, moment, copy)
 
-    def _gaps(self, start: int, stop: int) -> list[int]:
-        if not self._prices.staging_pays:
-            return [0]
-        return [0, *self._layout.sram.space.gaps(start, stop, self._budget)]
+    def _divide(self, operations: list[Operation], step: Step) -> tuple[Form, list[Slice]]:
+        """Operations that share weights take the form and the slices that suit the largest."""
+        operation = max(operations, key=lambda each: each.ofm.shape[0] * each.ofm.shape[1])
+        channels = (step.channels[0], min(step.channels[1], operation.ofm.shape[2]))
+        piece = pieces.middle(operation, self._heights[step.node], channels)
+        form, kernel = self._prices.foresee(piece)
+        if step.node in self._resident:
+            return form, [slices.whole(self._prices, piece, kernel, Home.RESIDENT)]
+        return form, slices.divide(self._prices, piece, kernel, self._rooms[step.node])
 
-    def _residents(self, steps: list[Step], gaps: list[int]) -> set[Node]:
-        """The striped nodes whose weights stay in SRAM. Takes their room out of `gaps`."""
-        prices, group = self._prices, steps[0].group
-        nodes = self._layout.graph.nodes[group.start : group.stop]
-        gains = {}
-        for node, height in zip(nodes, group.heights, strict=True):
-            if nbytes := prices.load(node).whole:
-                staged, direct = prices.price(node, height)
-                gains[node] = (direct - staged) / nbytes
-        resident = set()
-        for node in sorted(gains, key=gains.__getitem__, reverse=True):
-            nbytes = prices.load(node).whole
-            if roomy := [gap for gap in gaps if gap >= nbytes]:
-                gaps[gaps.index(min(roomy))] -= nbytes
-                resident.add(node)
-        return resident
-
-    def _slices(self, piece: Piece, gaps: list[int], resident: bool) -> list[_Slice]:
-        prices, operation, (start, stop) = self._prices, piece.operation, piece.channels
-        if pieces.records_of(operation) is None:
-            return [_Slice(piece.channels, 0, "direct")]
-        kernel = prices.foresee(piece)
-        in_flash = prices.with_weights(kernel, operation)
-        in_sram = prices.with_weights(kernel, operation, prices.sram)
-        direct = prices.best(in_flash)
-        if resident:
-            return [_Slice(piece.channels, prices.best(in_sram).block.depth, "resident")]
-
-        nbytes = prices.load_bytes(operation, stop - start)
-        brick_bytes = prices.load_bytes(operation, min(limits.BRICK, stop - start))
-        places = sum(gap // brick_bytes for gap in gaps)
-        if not places:
-            return [_Slice(piece.channels, direct.block.depth, "direct")]
-        if nbytes <= min(max(gaps), sum(gaps) / 2, _LARGEST_SLICE):
-            depth = stop - start
-        else:
-            target = min(max(gaps), sum(gaps) / 3, _LARGEST_SLICE)
-            depth = max(int(target // brick_bytes), 1) * limits.BRICK
-        staged = prices.best(in_sram, 0 if depth >= stop - start else depth)
-        if depth < stop - start:
-            depth -= depth % staged.block.depth if staged.block.depth >= limits.BRICK else 0
-        fetching = nbytes / prices.flash_rate
-        cycles = max(staged.cycles, fetching) if places > 1 else staged.cycles + fetching
-
-        staged_stop = stop
-        if direct.cycles <= cycles * _ABOUT_EQUAL and depth < stop - start:
-            # Staging gains nothing but what is fetched before the operation starts.
-            early = sum(gap // (brick_bytes * depth // limits.BRICK) for gap in gaps) * depth
-            staged_stop = min(start + early, stop) if places > 1 else start
-        elif places == 1 and direct.cycles <= cycles:
-            staged_stop = start
-        slices = [
-            _Slice((low, min(low + depth, stop)), staged.block.depth, "streamed")
-            for low in range(start, staged_stop, depth)
-        ]
-        if staged_stop < stop:
-            slices.append(_Slice((staged_stop, stop), direct.block.depth, "direct"))
-        return slices
-
-    def _slice_jobs(
-        self, operations: list[Operation], rows: Range, each: _Slice, moment: int, stay: object
-    ) -> Iterator[Job]:
-        prices = self._prices
-        for operation in operations:
-            height, _, depth = operation.ofm.shape
-            (top, bottom), (low, high) = rows, each.channels
-            if top >= height or low >= depth:
-                continue
-            piece = pieces.cut(operation, (top, min(bottom, height)), (low, min(high, depth)))
-            ofm, reads = self._locate(piece.ofm), tuple(map(self._locate, piece.reads))
-            kernel = pieces.describe(piece, _feature_map(ofm), list(map(_feature_map, reads)))
-            region = Region.CONSTANTS if stay is None else prices.sram
-            weighted = prices.with_weights(kernel, operation, region)
-            block = prices.best_at_depth(weighted, each.block_depth).block
-            yield Job(piece, ofm, reads, kernel, block, moment, stay)
-
-    def _locate(self, view: View) -> Map:
-        data = view.buffer.data
-        if data is None:
-            return self._layout.locate(view)
-        return dense_map(view, Region.CONSTANTS, self._constants.array(data).address)
+    def _job(
+        self, piece: Piece, form: Form, block_depth: int, moment: int, copy: Hashable | None
+    ) -> Job:
+        prices, operation = self._prices, piece.operation
+        maps = [self._layout.locate(view) for view in (piece.ofm, *piece.reads)]
+        if form is Form.FLAT and not forms.can_flatten(piece, maps):
+            form = Form.NATURAL
+        kernel = form.kernel(pieces.describe(piece, list(map(_feature_map, maps))))
+        ofm, *reads = map(form.map, maps)
+        weighted = prices.with_weights(kernel, operation, staged=copy is not None)
+        return Job(
+            operation,
+            piece.channels,
+            ofm,
+            tuple(reads),
+            form.padding(piece.padding),
+            form is Form.TURNED,
+            kernel,
+            prices.best_at_depth(weighted, block_depth).block,
+            moment,
+            copy,
+        )
 
 
 def _feature_map(place: Map) -> FeatureMap:
@@ -162,14 +124,8 @@ def _feature_map(place: Map) -> FeatureMap:
     return FeatureMap(shape, itemsize, place.region, place.bricks, dense)
 
 
-def _by_weights(step: Step) -> list[list[Operation]]:
+def _by_weights(node: Node) -> list[list[Operation]]:
     sharers: dict[object, list[Operation]] = {}
-    for operation in step.node.operations:
+    for operation in node.operations:
         sharers.setdefault(weights_key(operation) or operation, []).append(operation)
     return list(sharers.values())
-
-
-def _tallest(operations: list[Operation], channels: Range, rows: int) -> Piece:
-    """A typical piece of the largest of the operations that share their weights."""
-    operation = max(operations, key=lambda each: each.ofm.shape[0] * each.ofm.shape[1])
-    return pieces.middle(operation, rows, (channels[0], min(channels[1], operation.ofm.shape[2])))

@@ -1,6 +1,7 @@
 """A plan with its steps unrolled and an address for every feature map."""
 
 from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.hw.blocks import ceil_div
 from tosa_lower.ethosu.hw.program import Region
 from tosa_lower.ethosu.operations import Buffer, View
 from tosa_lower.ethosu.schedule import allocate
@@ -12,8 +13,7 @@ from tosa_lower.ethosu.schedule.storage import Storage, plan_storage
 
 
 class Layout:
-    def __init__(self, graph: Graph, plan: Plan, sram: Region, enough: int) -> None:
-        """The search for a tight packing stops once the SRAM is down to `enough` bytes."""
+    def __init__(self, graph: Graph, plan: Plan, sram: Region) -> None:
         self.graph, self.plan = graph, plan
         course = unroll(graph, plan)
         self.steps = course.steps
@@ -24,7 +24,7 @@ class Layout:
             whole = storage.nbytes == graph.sizes[host]
             residents[Region.ARENA if whole and host in plan.spilled else sram].append(storage)
         self.packings = {
-            region: allocate.pack(storages, course.stacked, self.moments, enough * (region == sram))
+            region: allocate.pack(storages, course.stacked, self.moments)
             for region, storages in residents.items()
         }
         self.sram = self.packings[sram]
@@ -52,10 +52,12 @@ class Layout:
 
     def locate(self, view: View) -> Map:
         buffer = view.buffer
+        if buffer.data is not None:
+            return _dense_map(view, Region.CONSTANTS, 0)
         storage, region, address = self.places[buffer]
         bricks, sliced = buffer in self.graph.bricks, storage.depth < buffer.shape[2]
         if not (bricks or sliced or storage.rolls):
-            return dense_map(view, region, address)
+            return _dense_map(view, region, address)
 
         itemsize, height = buffer.itemsize, view.shape[0]
         row, column, _ = buffer.strides
@@ -66,21 +68,28 @@ class Layout:
         if bricks:
             stride_x = limits.BRICK * itemsize
             stride_c = stride_x * buffer.shape[1]
+            if storage.planar:
+                row_bytes, stride_c = stride_c, stride_c * storage.rows
             address += x * stride_x + c // limits.BRICK * stride_c
         else:
             stride_x, stride_c = view.strides[1] * storage.depth // column * itemsize, itemsize
             address += (x * storage.depth + c) * itemsize
         step = view.strides[0] // row if height > 1 else 1
         y %= storage.rows
-        height0 = min(height, -((y - storage.rows) // step))
-        wrapped = y + height0 * step - storage.rows
-        base2 = address + wrapped * row_bytes if height0 < height else 0
-        strides = (step * row_bytes, stride_x, stride_c)
-        return Map(view, region, bricks, strides, address + y * row_bytes, height0, base2)
+        before_wrap = min(height, ceil_div(storage.rows - y, step))
+        return Map(
+            view,
+            region,
+            bricks,
+            (step * row_bytes, stride_x, stride_c),
+            address + y * row_bytes,
+            (before_wrap, view.shape[1]),
+            address + (y + before_wrap * step) % storage.rows * row_bytes,
+        )
 
 
-def dense_map(view: View, region: int, address: int) -> Map:
+def _dense_map(view: View, region: int, address: int) -> Map:
     """A view of a buffer that is stored whole, as NHWC."""
     itemsize = view.buffer.itemsize
     strides = (view.strides[0] * itemsize, view.strides[1] * itemsize, itemsize)
-    return Map(view, region, False, strides, address + view.offset * itemsize, view.shape[0])
+    return Map(view, region, False, strides, address + view.offset * itemsize, view.shape[:2])

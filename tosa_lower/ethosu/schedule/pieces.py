@@ -40,6 +40,14 @@ def cut(operation: Operation, rows: Range, channels: Range) -> Piece:
     return Piece(operation, channels, ofm, (ifm,), padding)
 
 
+def clipped(operation: Operation, rows: Range, channels: Range) -> Piece | None:
+    """What an operation has of these rows and channels."""
+    (top, bottom), (low, high), (height, _, depth) = rows, channels, operation.ofm.shape
+    if top >= height or low >= depth:
+        return None
+    return cut(operation, (top, min(bottom, height)), (low, min(high, depth)))
+
+
 def middle(operation: Operation, rows: int, channels: Range) -> Piece:
     """A stripe that stands for all of that height."""
     height = operation.ofm.shape[0]
@@ -63,8 +71,9 @@ def records_of(operation: Operation) -> Records | None:
     return operation.records if isinstance(operation, Convolution | Pool) else None
 
 
-def describe(piece: Piece, ofm: FeatureMap, reads: list[FeatureMap]) -> Kernel:
-    """The piece in the hardware's terms, as yet without weights."""
+def describe(piece: Piece, maps: list[FeatureMap]) -> Kernel:
+    """The piece in the hardware's terms, as yet without weights. The OFM's map comes first."""
+    ofm, *reads = maps
     operation, window = piece.operation, window_of(piece.operation)
     kind = _kind(operation)
     return Kernel(

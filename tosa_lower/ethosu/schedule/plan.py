@@ -7,12 +7,13 @@ import numpy as np
 
 from tosa_lower.ethosu.operations import Buffer
 from tosa_lower.ethosu.schedule.groups import Group, Outlook, Survey
+from tosa_lower.ethosu.schedule.result import Point
 from tosa_lower.ports import Array
 
 _COMMAND_CHARGE = 0.5
 """The share of their fetch time that commands cost even when hidden, for the flash they take."""
-_PREFETCH_WORTH = 0.5
-"""The share of the weights fetched early that is expected to save time later."""
+_PREFETCH_WORTHS = (0.1, 0.9)
+"""The share of the weights fetched early that saves time later is unknown. These are tried."""
 
 
 class Plan(NamedTuple):
@@ -21,9 +22,8 @@ class Plan(NamedTuple):
     """With dedicated SRAM, the buffers that lie outside it when whole."""
     memory: int
     """The foreseen peak of the feature maps."""
-    budget: int
-    """Weights may fill the rest of this."""
-    cycles: float
+    point: Point
+    """Weights may fill the rest of this SRAM."""
 
 
 class Planner:
@@ -44,7 +44,7 @@ class Planner:
         peaks[0] = self._survey.cuts[0]
         for index, (starts, outlooks) in enumerate(zip(self._starts, self._outlooks, strict=True)):
             peaks[index + 1] = np.maximum(peaks[starts], outlooks[0, :, 0]).min()
-        return ceil(peaks[-1])
+        return ceil(float(peaks[-1]))
 
     def most(self) -> int:
         """A budget beyond which nothing is gained."""
@@ -53,7 +53,9 @@ class Planner:
         return int(memory + sum(each.weights for each in wholes))
 
     def plans(self, budgets: list[int]) -> list[Plan]:
-        """One for each budget, none of which may be under `least()`."""
+        """Some for each budget, none of which may be under `least()`."""
+        worth = np.repeat(_PREFETCH_WORTHS, len(budgets))
+        budgets = budgets * len(_PREFETCH_WORTHS)
         limit, columns = np.array(budgets, float), np.arange(len(budgets))
         rate = self._survey.prices.flash_rate
         shape = (len(self._groups) + 1, len(budgets))
@@ -63,7 +65,7 @@ class Planner:
                 Outlook(*self._outlooks[stop - 1]), limit, ahead[starts], rate
             )
             cycles += elapsed[starts]
-            picks[stop] = pick = (cycles - _PREFETCH_WORTH * fetched / rate).argmin(axis=0)
+            picks[stop] = pick = (cycles - worth * fetched / rate).argmin(axis=0)
             elapsed[stop], ahead[stop] = cycles[pick, columns], fetched[pick, columns]
         return [
             self._trace(picks[:, column].tolist(), budget, float(elapsed[-1, column]))
@@ -77,7 +79,7 @@ class Planner:
             memory = max(memory, ceil(self._outlooks[stop - 1][0, picks[stop], 0]))
             stop = groups[-1].start
         spilled = frozenset(self._survey.spilled)
-        return Plan(tuple(reversed(groups)), spilled, memory, budget, cycles)
+        return Plan(tuple(reversed(groups)), spilled, memory, Point(budget, round(cycles)))
 
 
 def _forecast(group: Outlook, budget: Array, ahead: Array, rate: float) -> tuple[Array, Array]:
@@ -93,13 +95,18 @@ def _forecast(group: Outlook, budget: Array, ahead: Array, rate: float) -> tuple
     # Stripes need all their weights at once; otherwise the first slice is enough to start.
     striped = group.rereads > 0
     first = np.where(striped, group.weights * resident, group.thinnest)
-    computing = (
-        group.staged + (np.maximum(first - ahead, 0) + group.traffic * _COMMAND_CHARGE) / rate
+    # With little room the slices, and so the blocks, are thinner than is best.
+    ease = np.clip(
+        (room - 2 * group.thinnest) / np.maximum(group.ample - 2 * group.thinnest, 1), 0, 1
     )
+    busy = np.where(
+        room < group.ample, group.cramped + ease * (group.staged - group.cramped), group.staged
+    )
+    computing = busy + (np.maximum(first - ahead, 0) + group.traffic * _COMMAND_CHARGE) / rate
     overlapped = np.maximum(computing, (fetched - ahead) / rate)
-    in_turn = group.staged + fetched / rate
-    direct = group.direct + group.traffic / rate
-    direct = np.where(striped, direct + resident * (computing - direct), direct)
+    in_turn = busy + fetched / rate
+    unstaged = group.direct + group.traffic / rate
+    direct = np.where(striped, unstaged + resident * (computing - unstaged), unstaged)
 
     buffers = np.minimum(2 * group.thinnest, group.weights)
     staged = np.where(

@@ -10,7 +10,8 @@ from tosa_lower.ethosu.hw.kernel import FeatureMap, Kernel
 from tosa_lower.ethosu.hw.program import Region
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.operations import Convolution, Operation, View
-from tosa_lower.ethosu.schedule import pieces
+from tosa_lower.ethosu.schedule import forms, pieces
+from tosa_lower.ethosu.schedule.forms import Form
 from tosa_lower.ethosu.schedule.graph import Graph
 from tosa_lower.ethosu.schedule.nodes import Node
 from tosa_lower.ports import Array
@@ -46,6 +47,12 @@ def weights_key(operation: Operation) -> tuple[int, int] | None:
     if records is None:
         return None
     return id(operation.weights) if isinstance(operation, Convolution) else 0, id(records)
+
+
+def passes(kernel: Kernel, block: Block) -> int:
+    """How many times a kernel operation reads its weights."""
+    height, width, _ = kernel.ofm.shape
+    return int(blocks.ceil_div(height, block.height) * blocks.ceil_div(width, block.width))
 
 
 class Prices:
@@ -95,13 +102,11 @@ class Prices:
         cycles, _, stages = cost.kernel_cost(self.target, kernel, candidates)
         return candidates, cycles, cycles + _TRAFFIC_WEIGHT * sum(stages.values())
 
-    def with_weights(
-        self, kernel: Kernel, operation: Operation, region: int = Region.CONSTANTS
-    ) -> Kernel:
+    def with_weights(self, kernel: Kernel, operation: Operation, staged: bool) -> Kernel:
         """The kernel with the foreseen size of its share of the weights."""
         if pieces.records_of(operation) is None:
             return kernel
-        depth = kernel.ofm.shape[2]
+        depth, region = kernel.ofm.shape[2], self.sram if staged else Region.CONSTANTS
         return kernel._replace(
             weight_bytes=self._weight_bytes(operation, depth),
             record_bytes=weights.record_bytes(depth),
@@ -110,6 +115,8 @@ class Prices:
         )
 
     def load_bytes(self, operation: Operation, depth: int) -> int:
+        if pieces.records_of(operation) is None:
+            return 0
         return self._weight_bytes(operation, depth) + weights.record_bytes(depth)
 
     def _weight_bytes(self, operation: Operation, depth: int) -> int:
@@ -138,9 +145,9 @@ class Prices:
         if key not in self._prices:
             staged = direct = 0.0
             for operation, kernel in zip(node.operations, self._stripe(node, rows), strict=True):
-                stripes = operation.ofm.shape[0] / kernel.ofm.shape[0]
-                in_flash = self.with_weights(kernel, operation)
-                in_sram = self.with_weights(kernel, operation, self.sram)
+                stripes = max(operation.ofm.shape[0] / rows, 1)
+                in_flash = self.with_weights(kernel, operation, staged=False)
+                in_sram = self.with_weights(kernel, operation, staged=True)
                 direct += stripes * self.best(in_flash, most_depth).cycles
                 staged += stripes * self.best(in_sram, most_depth).cycles
             self._prices[key] = Price(staged if self.staging_pays else direct, direct)
@@ -150,15 +157,22 @@ class Prices:
         """Each operation's kernel for a stripe from the middle of its OFM."""
         if (node, rows) not in self._stripes:
             self._stripes[node, rows] = [
-                self.foresee(pieces.middle(operation, rows, (0, operation.ofm.shape[2])))
+                self.foresee(pieces.middle(operation, rows, (0, operation.ofm.shape[2])))[1]
                 for operation in node.operations
             ]
         return self._stripes[node, rows]
 
-    def foresee(self, piece: pieces.Piece) -> Kernel:
-        """The kernel of a piece whose feature maps have no addresses yet."""
-        reads = [self._feature_map(view) for view in piece.reads]
-        return pieces.describe(piece, self._feature_map(piece.ofm), reads)
+    def foresee(self, piece: pieces.Piece) -> tuple[Form, Kernel]:
+        """The fastest form of a piece whose feature maps have no addresses yet."""
+        maps = [self._feature_map(view) for view in (piece.ofm, *piece.reads)]
+        kernel = pieces.describe(piece, maps)
+
+        def cycles(form: Form) -> float:
+            return self.best(self.with_weights(form.kernel(kernel), piece.operation, True)).cycles
+
+        others = forms.promising(self.accelerator, piece, kernel)
+        form = min([Form.NATURAL, *others], key=cycles) if others else Form.NATURAL
+        return form, form.kernel(kernel)
 
     def _feature_map(self, view: View) -> FeatureMap:
         buffer = view.buffer

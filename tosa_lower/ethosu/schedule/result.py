@@ -18,9 +18,9 @@ class Map(NamedTuple):
     bricks: bool
     strides: Hwc
     base: int
-    height0: int
-    """The rows that follow `base`. In a rolling buffer the others wrap round to `base2`."""
-    base2: int = 0
+    tile: tuple[int, int]
+    """The rows and columns that follow `base`. In a rolling buffer the rest are at `wrapped`."""
+    wrapped: int = 0
 
 
 class Span(NamedTuple):

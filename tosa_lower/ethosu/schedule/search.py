@@ -1,8 +1,10 @@
 """The frontier between SRAM and cycles, and the point on it that a goal asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from itertools import islice
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from tosa_lower.errors import Error
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.operations import Buffer, Network
-from tosa_lower.ethosu.schedule.finish import Progress, finish
+from tosa_lower.ethosu.schedule.draft import Draft, Progress
 from tosa_lower.ethosu.schedule.graph import Graph
 from tosa_lower.ethosu.schedule.groups import Survey
 from tosa_lower.ethosu.schedule.layout import Layout
@@ -20,10 +22,7 @@ from tosa_lower.ethosu.schedule.result import Point, Schedule
 
 _STRIPE_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _TALL_STRIPE_HEIGHTS = (8, 16, 32)
-_SRAM_WEIGHT = 0.05
-"""`performance` minimises cycles * SRAM ** this: twice the SRAM must save 3.4% of the cycles."""
-_CYCLE_WEIGHT = 0.15
-"""`size` minimises SRAM * cycles ** this: twice the cycles must save 10% of the SRAM."""
+_RETRIES = 24
 _BUDGETS = 48
 _NAMED_TENSORS = 8
 
@@ -53,92 +52,108 @@ class DoesNotFit(Error):
         return "\n".join(lines)
 
 
+class _Preference(NamedTuple):
+    """Minimises SRAM ** `sram` * cycles ** `cycles`, trying no more than so many plans and steps."""
+
+    sram: float
+    cycles: float
+    plans: int
+    steps: int
+
+    def demerit(self, point: Point) -> float:
+        return float(max(point.sram_bytes, 1) ** self.sram * point.cycles**self.cycles)
+
+
+_FAST = _Preference(sram=0.015, cycles=1, plans=4, steps=150)
+"""Twice the SRAM must save 1% of the cycles."""
+_SMALL = _Preference(sram=1, cycles=0.1, plans=8, steps=2500)
+"""Twice the cycles must save 7% of the SRAM."""
+_WITHIN = _Preference(sram=0.001, cycles=1, plans=8, steps=1000)
+_LEAST = _Preference(sram=1, cycles=0.001, plans=4, steps=2500)
+
+
 class Search:
     def __init__(self, network: Network, target: Target) -> None:
         self._target = target
         self._graph = Graph(network)
         self._prices = Prices(self._graph, target)
         self._ports = frozenset(self._graph.ports if target.dedicated_sram else ())
+        self._layouts: dict[object, Layout] = {}
 
     def schedule(self, goal: Goal, progress: Progress | None = None) -> Schedule:
-        layout, budget = self._choose(goal)
-        return finish(layout, self._prices, budget, progress)
+        cache = self._target.arena_cache_size if self._target.dedicated_sram else None
+        limit = min((each for each in (goal.sram, cache) if each is not None), default=None)
+        draft = None
+        if goal.optimise == "size":
+            draft = self._small(_SMALL)
+        elif goal.sram is None:
+            draft = self._fast()
+        if draft is None or (limit is not None and draft.budget > limit):
+            assert limit is not None
+            draft = self._within(limit)
+        return draft.finish(progress)
 
     def frontier(self) -> list[Point]:
         """Foreseen points, from the least SRAM to the fewest cycles."""
-        planner = self._planner(self._ports, 0, _STRIPE_HEIGHTS)
+        planner = self._thorough
         points: list[Point] = []
-        for plan in planner.plans(_budgets(planner.least(), planner.most())):
-            if not points or plan.cycles < points[-1].cycles * 0.999:
-                points.append(Point(plan.budget, round(plan.cycles)))
+        plans = planner.plans(_budgets(planner.least(), planner.most()))
+        for point in sorted(plan.point for plan in plans):
+            if not points or point.cycles < points[-1].cycles * 0.999:
+                points.append(point)
         return points
 
-    def _choose(self, goal: Goal) -> tuple[Layout, int]:
-        """A layout, and the SRAM up to which weights may join it."""
-        limit = goal.sram
-        if limit is None and self._target.dedicated_sram:
-            limit = self._target.arena_cache_size
-        if goal.optimise == "size":
-            layout, budget = self._small()
-        elif goal.sram is None:
-            layout, budget = self._fast()
-        if limit is None or ((goal.sram is None or goal.optimise == "size") and budget <= limit):
-            return layout, budget
-        limit -= limit % limits.ALIGNMENT
-        return self._within(limit), limit
+    @cached_property
+    def _thorough(self) -> Planner:
+        return self._planner(self._ports, 0, _STRIPE_HEIGHTS)
 
-    def _fast(self) -> tuple[Layout, int]:
+    def _fast(self) -> Draft:
         planner = self._planner(self._ports, 0, _TALL_STRIPE_HEIGHTS)
         plans = planner.plans(_budgets(planner.least(), planner.most()))
-        plan = min(plans, key=lambda each: each.cycles * each.budget**_SRAM_WEIGHT)
-        layout = self._lay_out(plan, plan.memory)
-        return layout, max(plan.budget, layout.sram.nbytes)
+        return self._best(plans, _FAST)
 
-    def _small(self) -> tuple[Layout, int]:
-        def demerit(budget: int, plan: Plan) -> float:
-            return float(budget * plan.cycles**_CYCLE_WEIGHT)
+    def _small(self, preference: _Preference) -> Draft:
+        least = self._thorough.least()
+        return self._best(self._thorough.plans(_budgets(least, 2 * least)), preference)
 
-        planner = self._planner(self._ports, 0, _STRIPE_HEIGHTS)
-        least = planner.least()
-        plans = planner.plans(_budgets(least, min(2 * least, planner.most())))
-        plans.sort(key=lambda plan: demerit(plan.budget, plan))
-        best: tuple[float, Layout, int] | None = None
-        for plan in _distinct(plans, 6):
-            if best and best[0] <= demerit(plan.budget, plan):
-                break
-            layout = self._lay_out(plan, plan.memory)
-            budget = layout.sram.nbytes + plan.budget - plan.memory
-            if not best or demerit(budget, plan) < best[0]:
-                best = demerit(budget, plan), layout, budget
-        assert best is not None
-        return best[1:]
-
-    def _within(self, limit: int) -> Layout:
+    def _within(self, limit: int) -> Draft:
         plans: list[Plan] = []
         for spilled in self._spills(limit):
-            planner = self._planner(spilled, int(limit * 0.8), _STRIPE_HEIGHTS)
+            planner = self._planner(spilled, limit // 2, _STRIPE_HEIGHTS)
             least = planner.least()
             plans += planner.plans(_budgets(least, limit) if least <= limit else [least])
-        plans.sort(key=lambda plan: (plan.memory > limit, plan.cycles))
-        for plan in _distinct(plans, 12):
-            layout = self._lay_out(plan, limit)
-            if layout.sram.nbytes <= limit:
-                return layout
-        smallest = min(self._smallest(), key=lambda layout: layout.sram.nbytes)
-        if smallest.sram.nbytes > limit:
+        plans.sort(key=lambda plan: (plan.memory > limit, plan.point.cycles))
+        usable = limit - limit % limits.ALIGNMENT
+        layouts = map(self._lay_out, _distinct(plans, _RETRIES))
+        fitting = (layout for layout in layouts if layout.sram.nbytes <= usable)
+        drafts = _affordable((Draft(each, self._prices, usable) for each in fitting), _WITHIN)
+        if draft := min(drafts, key=lambda each: _WITHIN.demerit(each.point), default=None):
+            return draft
+        smallest = self._smallest()
+        if smallest.sram.nbytes > usable:
             raise DoesNotFit(limit, smallest.sram.nbytes, smallest.alive_at_peak())
-        return smallest
+        return Draft(smallest, self._prices, usable)
 
-    def _smallest(self) -> Iterator[Layout]:
+    def _smallest(self) -> Layout:
         """The same for every limit, so that the least figure reported is one that compiles."""
         if self._target.dedicated_sram:
-            yield self._lay_out(self._planner(frozenset(self._graph.sizes), 0, ()).plans([0])[0], 0)
-            return
-        yield self._small()[0]
-        planner = self._planner(self._ports, 0, _STRIPE_HEIGHTS)
-        least = planner.least()
-        for plan in _distinct(planner.plans(_budgets(least, least * 5 // 4)), 4):
-            yield self._lay_out(plan, 0)
+            return self._lay_out(self._planner(frozenset(self._graph.sizes), 0, ()).plans([0])[0])
+        self._small(_SMALL)
+        self._small(_LEAST)
+        return min(self._layouts.values(), key=lambda layout: layout.sram.nbytes)
+
+    def _best(self, plans: list[Plan], preference: _Preference) -> Draft:
+        """Drafts the plans that are foreseen to be best, and keeps the one that is."""
+
+        def draft(plan: Plan) -> Draft:
+            layout = self._lay_out(plan)
+            return Draft(layout, self._prices, max(plan.point.sram_bytes, layout.sram.nbytes))
+
+        plans.sort(key=lambda plan: preference.demerit(plan.point))
+        first, *others = _affordable(map(draft, _distinct(plans, preference.plans)), preference)
+        if not others:
+            return first
+        return min(first, *others, key=lambda each: preference.demerit(each.point))
 
     def _spills(self, limit: int) -> Iterator[frozenset[Buffer]]:
         """With dedicated SRAM: ever more of the largest buffers that could lie outside it."""
@@ -155,8 +170,20 @@ class Search:
     def _planner(self, spilled: frozenset[Buffer], floor: int, heights: tuple[int, ...]) -> Planner:
         return Planner(Survey(self._prices, spilled, floor, heights))
 
-    def _lay_out(self, plan: Plan, enough: int) -> Layout:
-        return Layout(self._graph, plan, self._prices.sram, enough)
+    def _lay_out(self, plan: Plan) -> Layout:
+        key = (plan.groups, plan.spilled)
+        if key not in self._layouts:
+            self._layouts[key] = Layout(self._graph, plan, self._prices.sram)
+        return self._layouts[key]
+
+
+def _affordable(drafts: Iterable[Draft], preference: _Preference) -> Iterator[Draft]:
+    steps = 0
+    for draft in islice(drafts, preference.plans):
+        yield draft
+        steps += len(draft.jobs)
+        if steps > preference.steps:
+            return
 
 
 def _budgets(least: int, most: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Which addresses are in use at each moment."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -46,14 +46,16 @@ class Space:
             bits = (1 << last) - (1 << first)
             self._used[start:stop] = [used | bits for used in self._used[start:stop]]
 
-    def gaps(self, start: int, stop: int, ceiling: int) -> Iterator[int]:
+    def gaps(self, start: int, stop: int, ceiling: int) -> list[int]:
         """The sizes of the ranges below the ceiling that stay free from start until stop."""
         free = ~reduce(or_, self._used[start:stop], 0) & (1 << ceiling // self.cell) - 1
+        sizes = []
         while free:
             lowest = free & -free
             beyond = (free + lowest) & ~free
-            yield (beyond.bit_length() - lowest.bit_length()) * self.cell
+            sizes.append((beyond.bit_length() - lowest.bit_length()) * self.cell)
             free &= -beyond
+        return sizes
 
     def stretched(self, moments: Sequence[int]) -> "Space":
         """A copy on another clock, whose moments are these of the present one."""

@@ -28,6 +28,8 @@ class Storage:
     depth: int
     nbytes: int
     tenancies: tuple[Tenancy, ...]
+    planar: bool
+    """Whether bricks of the same channels follow each other from row to row."""
 
     @property
     def rolls(self) -> bool:
@@ -107,4 +109,7 @@ def _store(graph: Graph, buffers: tuple[Buffer, ...], alive: list[Tenancy], dept
         if tenancies and tenancies[-1][1:] == (start, low, high):
             start = tenancies.pop().start
         tenancies.append(Tenancy(start, stop, low, high))
-    return Storage(buffers, rows, depth or host.shape[2], nbytes, tuple(tenancies))
+    # Only the flat form gains from planes, and they rule out the reuse of single rows.
+    odd = host.shape[0] % 2 or host.shape[1] % 2
+    planar = bool(odd) and all(each[2:] == (0, nbytes) for each in tenancies)
+    return Storage(buffers, rows, depth or host.shape[2], nbytes, tuple(tenancies), planar)

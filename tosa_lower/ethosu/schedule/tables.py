@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.accelerators import Accelerator
-from tosa_lower.ethosu.schedule.result import Span
+from tosa_lower.ports import Array
 
 _SLOTS = limits.TABLE_BYTES // limits.TABLE_SLOT_BYTES
 
 
 class TableLoad(NamedTuple):
-    table: Span
+    table: Array
     slot: int
     first_use: int
     last_conflict: int
@@ -20,12 +20,12 @@ class TableLoad(NamedTuple):
 
 
 def place_tables(
-    accelerator: Accelerator, tables: Sequence[Span | None]
+    accelerator: Accelerator, tables: Sequence[Array | None]
 ) -> tuple[list[int | None], deque[TableLoad]]:
     """The slot of each job's table, and the loads that put them there, in order."""
     slots: list[int | None] = []
     loads = deque[TableLoad]()
-    held: dict[Span, range] = {}
+    held: dict[bytes, range] = {}
     last_use = [-1] * _SLOTS
     for index, table in enumerate(tables):
         if table is None:
@@ -33,15 +33,16 @@ def place_tables(
             if not accelerator.keeps_tables:
                 held, last_use = {}, [index] * _SLOTS
             continue
-        if table not in held:
+        contents = table.tobytes()
+        if contents not in held:
             count = table.nbytes // limits.TABLE_SLOT_BYTES
             starts = range(0, _SLOTS, count)
             conflict, start = min((max(last_use[each : each + count]), each) for each in starts)
             taken = range(start, start + count)
             held = {other: used for other, used in held.items() if set(used).isdisjoint(taken)}
-            held[table] = taken
+            held[contents] = taken
             loads.append(TableLoad(table, start, index, conflict))
-        for slot in held[table]:
+        for slot in held[contents]:
             last_use[slot] = index
-        slots.append(held[table].start)
+        slots.append(held[contents].start)
     return slots, loads

@@ -1,0 +1,130 @@
+"""How an operation's weights reach the array, given the SRAM that the feature maps leave free."""
+
+from enum import Enum, auto
+from math import ceil, inf
+from typing import NamedTuple
+
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.hw.kernel import Kernel
+from tosa_lower.ethosu.schedule.nodes import Node, Range
+from tosa_lower.ethosu.schedule.pieces import Piece, records_of
+from tosa_lower.ethosu.schedule.prices import Prices, passes
+
+_DEPTHS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_SLICE_BYTES = 80
+"""The commands that one more slice takes."""
+_CROWDING = 0.5
+"""A slice that fills all the room is expected to keep the DMA idle for this share of its fetch."""
+
+
+class Home(Enum):
+    FLASH = auto()
+    STREAMED = auto()
+    """Copied to SRAM for each step."""
+    RESIDENT = auto()
+    """Copied once for all the stripes."""
+
+
+class Slice(NamedTuple):
+    """Output channels that run as one kernel operation, and so have a weight stream to themselves."""
+
+    channels: Range
+    block_depth: int
+    home: Home
+
+
+class Room(NamedTuple):
+    gaps: list[int]
+    neighbour: int
+    """The bytes of weights that the operation before or after needs at the same time."""
+    opening: bool
+    """Whether nothing runs earlier, so that the first fetch cannot be hidden."""
+
+    def places(self, nbytes: int) -> int:
+        return sum(gap // nbytes for gap in self.gaps)
+
+
+def residents(
+    prices: Prices, heights: dict[Node, int], gaps: list[int]
+) -> tuple[set[Node], list[int]]:
+    """The striped nodes whose weights stay in SRAM, and the gaps that remain."""
+    gains = {}
+    for node, height in heights.items():
+        if (nbytes := prices.load(node).whole) and height < node.height:
+            staged, direct = prices.price(node, height)
+            gains[node] = (direct - staged) / nbytes
+    chosen, gaps = set(), list(gaps)
+    for node in sorted(gains, key=gains.__getitem__, reverse=True):
+        nbytes = prices.load(node).whole
+        if roomy := [gap for gap in gaps if gap >= nbytes]:
+            gaps[gaps.index(min(roomy))] -= nbytes
+            chosen.add(node)
+    return chosen, gaps
+
+
+def whole(prices: Prices, piece: Piece, kernel: Kernel, home: Home) -> Slice:
+    if records_of(piece.operation) is None:
+        return Slice(piece.channels, 0, Home.FLASH)
+    weighted = prices.with_weights(kernel, piece.operation, staged=home is not Home.FLASH)
+    return Slice(piece.channels, prices.best(weighted).block.depth, home)
+
+
+class _Streaming(NamedTuple):
+    cycles: float
+    depth: int
+    block_depth: int
+    nbytes: int
+    """Of one slice."""
+
+
+def divide(prices: Prices, piece: Piece, kernel: Kernel, room: Room) -> list[Slice]:
+    in_flash = whole(prices, piece, kernel, Home.FLASH)
+    if records_of(piece.operation) is None or not room.gaps:
+        return [in_flash]
+    start, stop = piece.channels
+    depths = [depth for depth in _DEPTHS if depth < stop - start] + [stop - start]
+    best = min(_streaming(prices, piece, kernel, room, depth) for depth in depths)
+    if best.cycles == inf:
+        return [in_flash]
+
+    staged_stop = stop
+    if _direct_cycles(prices, piece, kernel) <= best.cycles:
+        # Only what is fetched before the operation starts gains from being staged.
+        early = 0 if room.opening else room.places(best.nbytes)
+        staged_stop = min(start + early * best.depth, stop)
+    parts = [
+        Slice((low, min(low + best.depth, stop)), best.block_depth, Home.STREAMED)
+        for low in range(start, staged_stop, best.depth)
+    ]
+    if staged_stop < stop:
+        parts.append(in_flash._replace(channels=(staged_stop, stop)))
+    return parts
+
+
+def _direct_cycles(prices: Prices, piece: Piece, kernel: Kernel) -> float:
+    """With a charge for reading the weights more than once, which keeps other fetches waiting."""
+    weighted = prices.with_weights(kernel, piece.operation, staged=False)
+    block, cycles = prices.best(weighted)
+    again = (passes(kernel, block) - 1) * (weighted.weight_bytes + weighted.record_bytes)
+    return cycles + _CROWDING * again / prices.flash_rate
+
+
+def _streaming(prices: Prices, piece: Piece, kernel: Kernel, room: Room, depth: int) -> _Streaming:
+    operation, total = piece.operation, kernel.ofm.shape[2]
+    nbytes, count = prices.load_bytes(operation, depth), ceil(total / depth)
+    places = room.places(nbytes)
+    if not places:
+        return _Streaming(inf, depth, 0, nbytes)
+    weighted = prices.with_weights(kernel, operation, staged=True)
+    block, computing = prices.best(weighted, depth if count > 1 else 0)
+    if count > 1 and depth % block.depth and block.depth > limits.BRICK:
+        return _Streaming(inf, depth, 0, nbytes)
+    fetching = (prices.load_bytes(operation, total) + count * _SLICE_BYTES) / prices.flash_rate
+    one_fetch, free = nbytes / prices.flash_rate, sum(room.gaps)
+    if count > 1 and places == 1:
+        cycles = computing + fetching
+    elif room.opening or nbytes + room.neighbour > free:
+        cycles = max(computing + one_fetch, fetching)
+    else:
+        cycles = max(computing, fetching) + _CROWDING * one_fetch * nbytes / free
+    return _Streaming(cycles + count * _SLICE_BYTES / 4, depth, block.depth, nbytes)
