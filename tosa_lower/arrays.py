@@ -5,14 +5,14 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from tosa_lower import files
 from tosa_lower.errors import FileError
-from tosa_lower.ports import Array
+from tosa_lower.ports import Array, Shape
 
 
 class Archive(Mapping[str, Array]):
@@ -22,7 +22,7 @@ class Archive(Mapping[str, Array]):
         self._source = source
         if not is_archive(data):
             raise FileError(f"{source}: this is not an .npz file. Write one with numpy.savez")
-        with _decoding(source):
+        with decoding(source):
             self._zip = zipfile.ZipFile(io.BytesIO(data))
         self._members = {
             member.filename.removesuffix(".npy"): member
@@ -32,7 +32,7 @@ class Archive(Mapping[str, Array]):
 
     def __getitem__(self, key: str) -> Array:
         member, where = self._members[key], f"{self._source}, array {key!r}"
-        with _decoding(where), self._zip.open(member) as stream:
+        with decoding(where), self._zip.open(member) as stream:
             return _read_array(stream, member.file_size, where)
 
     def __contains__(self, key: object) -> bool:
@@ -56,7 +56,7 @@ def load(path: files.PathLike) -> Array | Archive:
         return Archive(data, str(path))
     if not data.startswith(npy.MAGIC_PREFIX):
         raise FileError(f"{path}: this is not an .npy or .npz file. Write one with numpy.savez")
-    with _decoding(str(path)):
+    with decoding(str(path)):
         return _read_array(io.BytesIO(data), len(data), str(path))
 
 
@@ -78,7 +78,7 @@ def to_npz(arrays: Mapping[str, Array]) -> bytes:
 
 
 @contextmanager
-def _decoding(where: str) -> Iterator[None]:
+def decoding(where: str) -> Iterator[None]:
     try:
         yield
     except FileError:
@@ -89,11 +89,17 @@ def _decoding(where: str) -> Iterator[None]:
         raise FileError(f"{where}: the file is corrupt or truncated ({cause})") from error
 
 
-def _read_array(stream: IO[bytes], size: int, where: str) -> Array:
-    """Checks the header first, since numpy allocates whatever a header asks for."""
+class Header(NamedTuple):
+    shape: Shape
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+
+def read_header(stream: IO[bytes], size: int, where: str) -> Header:
+    """Of an `.npy` stream of `size` bytes. It is checked: numpy allocates whatever it asks for."""
     is_version_1 = npy.read_magic(stream) == (1, 0)  # type: ignore[no-untyped-call]
-    read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)  # type: ignore[no-untyped-call]
+    read = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read(stream)  # type: ignore[no-untyped-call]
     if dtype.hasobject:
         raise FileError(
             f"{where}: it holds pickled Python objects, which are never loaded. "
@@ -102,7 +108,12 @@ def _read_array(stream: IO[bytes], size: int, where: str) -> Array:
     needed, stored = prod(shape) * dtype.itemsize, size - stream.tell()
     if needed != stored or not dtype.itemsize:
         raise ValueError(f"{dtype} of shape {shape} takes {needed} bytes, but {stored} are stored")
-    if needed > files.MAX_FILE_BYTES:
+    return Header(shape, fortran_order, dtype)
+
+
+def _read_array(stream: IO[bytes], size: int, where: str) -> Array:
+    shape, _, dtype = read_header(stream, size, where)
+    if prod(shape) * dtype.itemsize > files.MAX_FILE_BYTES:
         raise FileError(f"{where}: the array is over the limit of 2 GiB")
     stream.seek(0)
     array = np.load(stream, allow_pickle=False)
