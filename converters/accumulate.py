@@ -14,6 +14,8 @@ from tosa_lower.tosa.ir import DType, Value
 
 _ACCUMULATORS = {DType.INT8: (DType.INT32, 2**31 - 1), DType.INT16: (DType.INT48, 2**39 - 1)}
 """By input type. An Ethos-U has 40 of int48's bits."""
+_BIAS_TOLERANCE = {1: 1 / 4, 2: 1 / 16, 4: 2}
+"""How many output steps may be lost in rounding the bias, by the output's size in bytes."""
 
 
 class Geometry(NamedTuple):
@@ -112,10 +114,10 @@ def _rows(weights: Array, zero_point: int) -> Array:
 
 def _reach(x: Fixed, weights: Array, zero_point: int) -> float:
     """A bound on the sum without its bias; a tight one only where that matters."""
-    rough = x.bound * (128 + abs(zero_point)) * (weights.size // len(weights))
+    rough = x.largest * (128 + abs(zero_point)) * (weights.size // len(weights))
     if rough <= _ACCUMULATORS[x.value.dtype][1] // 4:
         return rough
-    return x.bound * float(np.abs(_rows(weights, zero_point)).sum(axis=1, dtype=np.int64).max())
+    return x.largest * float(np.abs(_rows(weights, zero_point)).sum(axis=1, dtype=np.int64).max())
 
 
 class _Term(NamedTuple):
@@ -136,14 +138,13 @@ def _term(c: Conversion, x: Fixed, term: _Term, geometry: Geometry, final: bool)
         offset = (unsigned_offset(c.output.dtype) - y.zero_point) * y.scale
         term = term._replace(bias=term.bias - offset)
     if final and reach + np.abs(term.bias / term.unit).max() >= limit:
-        term = _with_room(term, x.bound, reach, limit, y.scale, c.output.dtype.itemsize)
+        term = _with_room(term, x.largest, reach, limit, y.scale, c.output.dtype.itemsize)
     weights, weight_zero, unit, bias = term
     counts = np.rint(bias / unit)
-    if reach + np.abs(counts).max() >= limit:
-        counts = np.zeros_like(counts)
+    counts[reach + np.abs(counts) >= limit] = 0
     left_over = bias - counts * unit
-    negligible = np.abs(left_over).max() <= y.scale * (0.25 if final else 2)
-    bound = reach + float(np.abs(counts).max()) + 1
+    negligible = np.abs(left_over).max() <= y.scale * _BIAS_TOLERANCE[c.output.dtype.itemsize]
+    bound = reach + np.abs(counts) + 1
     if dtype is DType.INT48 and x.zero_point:
         counts = counts - x.zero_point * _rows(weights, weight_zero).sum(axis=1, dtype=np.int64)
     operands = c.constant(weights, DType.INT8), c.constant(counts, dtype)

@@ -4,7 +4,7 @@ Inside a TOSA graph, an unsigned tensor is held as the signed one that lies half
 That keeps the order of values, so most layers need not know. Only ports hold unsigned bits.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +65,13 @@ class Conversion(BlockBuilder):
         like = self.output if x.is_float and self.output.is_float else x
         with np.errstate(over="ignore"):
             return self.constant(held(x.data), DType.holding(like.dtype), rank=0)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        """int16 is joined as int32: MLIR's validator holds an int16 CONCAT to be TOSA 1.1."""
+        if len(parts) == 1 or parts[0].dtype is not DType.INT16:
+            return super().concat(parts, axis)
+        wide = [self.cast(part, DType.INT32) for part in parts]
+        return self.cast(super().concat(wide, axis), DType.INT16)
 
     def literal(self, real: float, like: Tensor) -> Any:
         """One real number, as an element of such a tensor."""

@@ -90,7 +90,7 @@ def _of_quantized(c: Conversion, function: str, a: Fixed, b: Fixed) -> Fixed:
     if function == "div":
         return product(c, a, _reciprocal(c, a, b))
     dtype = a.value.dtype
-    if dtype is b.value.dtype and dtype in _ADD_SHIFT and max(a.bound, b.bound) <= 2**15:
+    if dtype is b.value.dtype and dtype in _ADD_SHIFT and max(a.largest, b.largest) <= 2**15:
         left, right, unit = on_common_scale(c, a, b)
         bound = (a.bound * a.scale + b.bound * b.scale) / unit + 1
         return Fixed(c.binary(function.upper(), left, right), unit, float(bound), error=0.5)
@@ -140,12 +140,6 @@ def _by_channel(c: Conversion, x: Fixed, gain: Array, offset: Array) -> Value:
 def clamp(c: Conversion, layer: Clamp, x: Tensor) -> Value:
     TYPES.require(x.dtype.kind != "b", x)
     y = c.output
-    if y.quantization and y.quantization.bound and x.quantization:
-        # The result's range is narrower than the input's, which might not fit its quantisation.
-        low, high = c.literal(layer.low, x), c.literal(layer.high, x)
-        source = fixed(c, x)
-        bound = min(source.bound, max(source.zero_point - low, high - source.zero_point) + 2)
-        return store(c, source._replace(value=c.clamp(source.value, low, high), bound=bound))
     return c.clamp(as_output(c, x), c.literal(layer.low, y), c.literal(layer.high, y))
 
 

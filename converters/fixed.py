@@ -22,12 +22,16 @@ class Fixed(NamedTuple):
 
     value: Value
     scale: Real
-    bound: float
+    bound: Real
     """`-bound <= value - zero_point < bound` for every input."""
     zero_point: int = 0
     offset: Real = 0.0
     error: float = 0.0
     """How many of its own steps the value may be off."""
+
+    @property
+    def largest(self) -> float:
+        return float(np.max(self.bound))
 
 
 def fixed(c: Conversion, x: Tensor, constant_bits: int = 32) -> Fixed:
@@ -60,7 +64,7 @@ def widened(c: Conversion, x: Fixed) -> Fixed:
     if value.data is not None:
         value = c.constant(value.data.astype(np.int64) - x.zero_point, DType.INT32, rank=0)
     elif value.dtype is DType.INT48:
-        drop = max(-headroom(x.bound, 30), 0)
+        drop = max(-headroom(x.largest, 30), 0)
         value, factor = power_of_two(c, value, -drop, DType.INT32), 2**drop
         error = x.error / factor + (0.5 if drop else 0)
         return Fixed(value, x.scale * factor, x.bound / factor + 1, 0, x.offset, error)
@@ -93,7 +97,7 @@ def in_units(c: Conversion, x: Fixed, unit: Real) -> Value:
         return widened(c, x).value
     if _fits_rescale(ratio):
         multiplier, shift = scaling(ratio.ravel())
-        if x.bound <= input_limit(shift.min()):
+        if _is_defined(x, shift):
             double = c.node.double_round
             return c.rescale(
                 x.value, multiplier, shift, DType.INT32, input_zp=x.zero_point, double_round=double
@@ -116,10 +120,10 @@ def total(c: Conversion, terms: Sequence[Fixed]) -> Fixed:
 
 def product(c: Conversion, a: Fixed, b: Fixed) -> Fixed:
     a, b = widened(c, a), widened(c, b)
-    drop = max(-headroom(a.bound * b.bound, 31), 0)
+    drop = max(-headroom(a.largest * b.largest, 31), 0)
     if drop > 31:
         raise Imprecise
-    error = (a.error * b.bound + b.error * a.bound) / 2**drop + (0.5 if drop else 0)
+    error = (a.error * b.largest + b.error * a.largest) / 2**drop + (0.5 if drop else 0)
     bound = a.bound * b.bound / 2**drop + 1
     return Fixed(c.mul(a.value, b.value, drop), a.scale * b.scale * 2**drop, bound, error=error)
 
@@ -141,13 +145,16 @@ def store(c: Conversion, x: Fixed, like: Tensor | None = None, coarse: bool = Fa
     offset = np.asarray(x.offset / step + y.quantization.zero_point - unsigned_offset(y.dtype))
     if x.value.dtype is dtype and (ratio == 1).all() and (offset == x.zero_point).all():
         return x.value
+    if promised := y.quantization.bound:
+        reach = (promised + np.abs(offset)) / np.maximum(np.abs(ratio), 2.0**-62)
+        x = x._replace(bound=np.minimum(x.bound, reach))
     zero_point = _as_zero_point(offset, dtype)
     if zero_point is None or not _fits_rescale(ratio):
         x, zero_point = _with_offset(c, x, step, offset, dtype), 0
     elif not (
         x.value.dtype is DType.INT48
         and (coarse and dtype.bits < 32)
-        and x.bound * ratio.max() < 2**30
+        and np.max(x.bound * ratio) < 2**30
     ):
         x = _rescalable(c, x)
     return _rescale(c, x, step, dtype, zero_point)
@@ -162,6 +169,8 @@ def _as_zero_point(offset: Array, dtype: DType) -> int | None:
 
 def _with_offset(c: Conversion, x: Fixed, step: float, offset: Array, dtype: DType) -> Fixed:
     """The stored output with as many fraction bits as int32 has room for."""
+    if dtype.bits < 32 and np.max(x.bound * np.abs(x.scale)) > step * 2**24:
+        x = _limited(c, x, (np.abs(offset) + 2**dtype.bits) * step)
     reach = float(np.max(x.bound * np.abs(x.scale) / step + np.abs(offset)))
     fraction = min(headroom(reach, WORKING_BITS), 30)
     if fraction < (3 if dtype.bits < 32 else -1):
@@ -171,22 +180,27 @@ def _with_offset(c: Conversion, x: Fixed, step: float, offset: Array, dtype: DTy
     return Fixed(c.add(value, addend) if addend.any() else value, unit, reach * 2.0**fraction + 2)
 
 
+def _limited(c: Conversion, x: Fixed, magnitude: Real) -> Fixed:
+    """`x` cut off at a real magnitude, beyond which the output saturates anyway."""
+    x = widened(c, x)
+    useful = np.ceil(magnitude / np.maximum(np.abs(x.scale), np.finfo(np.float32).tiny))
+    limit = compact(np.asarray(np.minimum(useful, DType.INT32.limits[1])))
+    value = c.binary("MINIMUM", c.binary("MAXIMUM", x.value, -limit), limit)
+    return x._replace(value=value, bound=np.minimum(x.bound, limit + 1))
+
+
 def _rescale(c: Conversion, x: Fixed, step: float, dtype: DType, zero_point: int) -> Value:
-    value, saturating = x.value, 2.0 ** (dtype.bits + 1)
+    saturating = 2.0 ** (dtype.bits + 1)
     ratio = np.minimum(np.ravel(x.scale) / step, saturating)
-    if value.dtype is dtype and not (x.zero_point or zero_point) and (ratio == 1).all():
-        return value
-    multiplier, shift = scaling(ratio, 16 if value.dtype is DType.INT48 else 32)
-    if value.dtype is not DType.INT48 and x.bound > input_limit(shift.min()):
+    if x.value.dtype is dtype and not (x.zero_point or zero_point) and (ratio == 1).all():
+        return x.value
+    multiplier, shift = scaling(ratio, 16 if x.value.dtype is DType.INT48 else 32)
+    if x.value.dtype is not DType.INT48 and not _is_defined(x, shift):
         if dtype is DType.INT32:
             raise Imprecise
-        # RESCALE is undefined this far out, and saturates long before.
-        limit = np.ceil(saturating / np.maximum(ratio, saturating / 2**30))
-        limit = np.where(x.bound > input_limit(shift), limit, DType.INT32.limits[1])
-        x = widened(c, x)
-        value = c.binary("MINIMUM", c.binary("MAXIMUM", x.value, -limit), limit)
+        x = _limited(c, x, saturating * step)
     return c.rescale(
-        value,
+        x.value,
         multiplier,
         shift,
         dtype,
@@ -194,6 +208,11 @@ def _rescale(c: Conversion, x: Fixed, step: float, dtype: DType, zero_point: int
         output_zp=zero_point,
         double_round=c.node.double_round,
     )
+
+
+def _is_defined(x: Fixed, shift: Array) -> bool:
+    """Whether a 32-bit RESCALE with this shift has a result for every value of `x`."""
+    return bool(np.all(x.bound <= input_limit(shift)))
 
 
 def as_output(c: Conversion, x: Tensor) -> Value:

@@ -18,7 +18,7 @@ def matmul(c: Conversion, _: MatMul, a: Tensor, b: Tensor) -> Value:
     scale, dtypes = left.scale * right.scale, {left.value.dtype, right.value.dtype}
     if DType.INT32 in dtypes:
         raise Imprecise
-    bound = inner * left.bound * right.bound + 1
+    bound = inner * left.largest * right.largest + 1
     if dtypes == {DType.INT8} and bound < 2**31:
         value = _multiply(
             c, left.value, right.value, DType.INT32, left.zero_point, right.zero_point

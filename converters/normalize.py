@@ -35,8 +35,8 @@ def _quantized(c: Conversion, layer: Normalize, x: Fixed, count: int) -> Fixed:
     """Epsilon counts as one more deviation, and each row is scaled up to use all of int32."""
     assert c.output.quantization
     floor = math.sqrt(count * layer.epsilon) / float(x.scale)
-    spread = 2 ** (x.value.dtype.bits - 1) if layer.centre else x.bound
-    gain = min(_MAX_NORM / math.hypot(spread * math.sqrt(count), floor), 2**29 / x.bound)
+    spread = 2 ** (x.value.dtype.bits - 1) if layer.centre else x.largest
+    gain = min(_MAX_NORM / math.hypot(spread * math.sqrt(count), floor), 2**29 / x.largest)
     exact = gain >= count or not layer.centre
     gain = gain // count * count if exact and layer.centre else gain
     # The least that a row which is not constant can deviate, in its squared norm.

@@ -52,7 +52,7 @@ def average_pool2d(c: Conversion, layer: AveragePool2d, x: Tensor) -> Value:
         source = fixed(c, x)
         assert y.quantization
         # The pool rounds to input steps, which must be no coarser than the output's.
-        if source.scale <= y.quantization.scale and source.bound * counts.max() < 2**30:
+        if source.scale <= y.quantization.scale and source.largest * counts.max() < 2**30:
             zero_point = source.zero_point if source.value.dtype is DType.INT8 else 0
             value = _average(c, source.value, window, DType.INT32, zero_point)
             return store(c, source._replace(value=value))

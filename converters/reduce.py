@@ -53,15 +53,15 @@ def summed(c: Conversion, x: Fixed, axes: Sequence[int]) -> Fixed:
     x = widened(c, x)
     for axis in axes:
         while (length := x.value.shape[axis]) > 1:
-            drop = -headroom(x.bound, _PARTIAL_SUM_BITS)
-            if x.bound * length >= 2**31 and drop > 0:
+            drop = -headroom(x.largest, _PARTIAL_SUM_BITS)
+            if x.largest * length >= 2**31 and drop > 0:
                 value = power_of_two(c, x.value, -drop, DType.INT32)
                 x = Fixed(
-                    value, x.scale * 2**drop, x.bound / 2**drop + 1, error=x.error / 2**drop + 0.5
+                    value, x.scale * 2**drop, x.largest / 2**drop + 1, error=x.error / 2**drop + 0.5
                 )
-            run = min(length, int((2**31 - 1) // x.bound))
+            run = min(length, int((2**31 - 1) // x.largest))
             value = _sum_runs(c, x.value, axis, run)
-            x = Fixed(value, x.scale, x.bound * run, error=x.error * run)
+            x = Fixed(value, x.scale, x.largest * run, error=x.error * run)
     return x
 
 

@@ -8,7 +8,7 @@ from tosa_lower.tosa.ir import DType, Value
 
 
 def resize(c: Conversion, layer: Resize, x: Tensor) -> Value:
-    if x.quantization and 4 in (x.dtype.itemsize, c.output.dtype.itemsize * layer.selects):
+    if x.quantization and x.dtype.itemsize == 4:
         raise Imprecise
     if x.quantization is None or not layer.linear:
         value = as_output(c, x)

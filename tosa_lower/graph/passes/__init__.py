@@ -8,7 +8,14 @@ from tosa_lower.graph.passes.integer import make_integer
 from tosa_lower.graph.passes.layout import Permutations, propagate_layout
 from tosa_lower.graph.passes.permuted_weights import fold_transposes
 
-ARITHMETIC_PASSES = (sink_dequantize, hoist_quantize, tabulate, fold_affine, make_integer)
+ARITHMETIC_PASSES = (
+    sink_dequantize,
+    hoist_quantize,
+    tabulate,
+    fold_affine,
+    hoist_quantize,
+    make_integer,
+)
 
 
 def optimise(

@@ -38,12 +38,12 @@ def estimate(node: Node, inputs: Inputs) -> Estimate | None:
         low, high = np.clip(inputs[0][:2], layer.low, layer.high)
         return Estimate(low, high, inputs[0].error)
     if layer.selects:
-        return _hull([*inputs, *(Estimate(value, value) for value in layer.literals)])
+        return hull([*inputs, *(Estimate(value, value) for value in layer.literals)])
     rule = _RULES.get(type(layer))
     return rule(layer, node, inputs) if rule else None
 
 
-def _hull(parts: Inputs) -> Estimate:
+def hull(parts: Inputs) -> Estimate:
     lows, highs, errors = zip(*parts, strict=True)
     return Estimate(min(lows), max(highs), max(errors))
 
@@ -74,7 +74,7 @@ def _affine(_: layers.Affine, node: Node, inputs: Inputs) -> Estimate:
 
 
 def _weighted(_: layers.Weighted, node: Node, inputs: Inputs) -> Estimate | None:
-    x, (_x, weights, bias) = _hull([inputs[0], Estimate(0, 0)]), node.inputs
+    x, (_x, weights, bias) = hull([inputs[0], Estimate(0, 0)]), node.inputs
     if not (weights.is_constant and bias.is_constant):
         return None
     rows = weights.exact().reshape(weights.shape[0], -1)
@@ -109,7 +109,7 @@ def _softmax(layer: layers.Softmax, node: Node, inputs: Inputs) -> Estimate:
 
 _RULES: dict[type, Callable[[Any, Node, Inputs], Estimate | None]] = {
     layers.Affine: _affine,
-    layers.AveragePool2d: lambda _, __, inputs: _hull([*inputs, Estimate(0, 0)]),
+    layers.AveragePool2d: lambda _, __, inputs: hull([*inputs, Estimate(0, 0)]),
     layers.Binary: _binary,
     layers.Conv2d: _weighted,
     layers.FullyConnected: _weighted,

@@ -14,7 +14,7 @@ from tosa_lower.graph import layers
 from tosa_lower.graph.graph import Graph, Node, merged_sources
 from tosa_lower.graph.passes.chains import Chains
 from tosa_lower.graph.passes.curves import Curve, plan_curve
-from tosa_lower.graph.passes.estimates import Estimate, estimate
+from tosa_lower.graph.passes.estimates import Estimate, estimate, hull
 from tosa_lower.graph.tensor import Quantization, Tensor
 
 _SIXTEEN_BIT_INPUT = (
@@ -26,7 +26,6 @@ _SIXTEEN_BIT_INPUT = (
     layers.Softmax,
     layers.Weighted,
 )
-_SIXTEEN_BIT_OUTPUT = (layers.MaxPool2d, layers.Resize)
 _UNBOUNDED = Estimate(-math.inf, math.inf)
 
 
@@ -101,13 +100,25 @@ class _Regions:
         data, inputs = [x for x, _ in operands], [known for _, known in operands]
         if all(x.is_constant for x in data) and node.inputs == node.data_inputs:
             return
+        if (
+            node.layer.selects
+            and not node.layer.literals
+            and len(data) == 1
+            and data[0].quantization
+        ):
+            y = self._twins[node.output] = data[0].like(node.output.shape)
+            self._estimates[node.output] = inputs[0]
+            self._emit(node.rewired(data, y))
+            return
         final = self._rounded_to(node.output)
         exact = final and not any(known.error for known in inputs) and _is_exact_alone(node, data)
         result = _UNBOUNDED if exact else estimate(node, inputs)
         if result and (final or math.isfinite(result.magnitude)):
-            bits = 16 if isinstance(node.layer, _SIXTEEN_BIT_OUTPUT) else 32
-            y = self._define(node.output, result, final, bits)
-            self._emit(node.rewired(data, y))
+            # A clamp's input is brought to the output's quantisation first, so it has to fit.
+            room = hull([result, *inputs]) if node.layer.selects else result
+            self._emit(
+                node.rewired(data, self._define(node.output, result, final or room.holder(32)))
+            )
 
     def _operand(self, node: Node, x: Tensor, narrow: bool) -> tuple[Tensor, Estimate]:
         if x.is_constant:
@@ -159,16 +170,16 @@ class _Regions:
         if x.quantization != curve.domain:
             alone = all(r and roots.get(r.outputs[0]) is root for r in self._readers[root])
             x = self._narrowed(node, root, curve.domain, alone)
-        y = self._define(node.output, curve.estimate, final, 32 if x.dtype.itemsize == 1 else 16)
-        assert y.quantization
-        steps = np.asarray(curve.values / y.quantization.scale + y.quantization.zero_point)
+        holder = final or curve.estimate.holder(32 if x.dtype.itemsize == 1 else 16)
+        y = self._define(node.output, curve.estimate, holder)
+        steps = np.asarray(curve.values / holder.scale + holder.zero_point)
         sources = merged_sources(self._chains.nodes(node.output))
         self._emit(Node(layers.Table(steps), (x,), (y,), sources))
 
-    def _define(self, y: Tensor, known: Estimate, final: Quantization | None, bits: int) -> Tensor:
-        quantization = final or known.holder(bits)
-        # A step for a table or a 16-bit rounding; a few for the rescales around 32-bit arithmetic.
-        rounding = 0 if final else quantization.scale * (1 if bits == 16 else 4)
+    def _define(self, y: Tensor, known: Estimate, quantization: Quantization) -> Tensor:
+        # A step for a 16-bit table; a few for the rescales around 32-bit arithmetic.
+        steps = 0 if self._rounded_to(y) else 4 if quantization.bound else 1
+        rounding = steps * quantization.scale
         self._twins[y], self._estimates[y] = y.quantized(quantization), known.worse_by(rounding)
         return self._twins[y]
 
