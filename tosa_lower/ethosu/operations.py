@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tosa_lower.ethosu.hw.accelerators import Hwc as Hwc
+from tosa_lower.ethosu.hw.registers import OperandMode as OperandMode
+from tosa_lower.ethosu.hw.registers import Rounding as Rounding
+from tosa_lower.ethosu.hw.registers import Upscale as Upscale
 from tosa_lower.ports import Array, Port
-
-Hwc = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +81,6 @@ class View:
 class Box(NamedTuple):
     origin: Hwc
     steps: tuple[int, int]
-
-
-class Rounding(IntEnum):
-    DOUBLE = 0
-    NATURAL = 2
-
-
-class Upscale(IntEnum):
-    NONE = 0
-    NEAREST = 1
-    ZEROS = 2
 
 
 class Scale(NamedTuple):
@@ -193,14 +184,6 @@ class ElementwiseKind(IntEnum):
     CLZ = 7
     SHR = 8
     SHL = 9
-
-
-class OperandMode(IntEnum):
-    """How ADD and SUB scale their operands, named as they stand after any swap."""
-
-    MULTIPLY_BOTH = 0
-    RESCALE_A = 1
-    RESCALE_B = 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

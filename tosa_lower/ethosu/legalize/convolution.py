@@ -1,0 +1,194 @@
+"""The convolution operators."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.legalize import pieces, rules
+from tosa_lower.ethosu.legalize.copying import channel_span
+from tosa_lower.ethosu.legalize.node import Lowering, Node
+from tosa_lower.ethosu.legalize.pieces import Sweep
+from tosa_lower.ethosu.legalize.plans import Filter, Plan, cheapest, is_legal
+from tosa_lower.ethosu.legalize.stage import adding
+from tosa_lower.ethosu.legalize.stored import Stored, bounds_of, within
+from tosa_lower.ethosu.legalize.tensors import Padded, Tensor, packed
+from tosa_lower.ethosu.legalize.windows import Sweeps, planned, slide, weighted
+from tosa_lower.ethosu.operations import PoolKind, Upscale
+from tosa_lower.ports import Array
+
+_LANES = 8
+"""A convolution takes no longer for this many input channels than for one."""
+_MOST_SPREAD = 4
+"""Reading unused channels beats copying the used ones, up to this many times as many."""
+
+
+def sweeps_of(x: Tensor, outputs: Sequence[int], kernel: Sequence[int], node: Node) -> Sweeps:
+    """Of the last two spatial axes. TOSA lists padding as before and after for each axis."""
+    dilation = node.operator.attributes.get("dilation", (1, 1))
+    fields = (x.shape[1:3], outputs, kernel, node["stride"][-2:], dilation[-2:], node["pad"][-4::2])
+    rows, columns = (Sweep(*map(int, axis)) for axis in zip(*fields, strict=True))
+    return rows, columns
+
+
+def without_padding(x: Tensor, sweeps: Sweeps, fill: int) -> tuple[Tensor, Sweeps]:
+    """Leaves a spatial border of `fill` to the operation that reads it."""
+    while isinstance(x, Padded) and x.is_waiting and x.fill == fill:
+        if any(x.padding[0]) or any(x.padding[3]):
+            break
+        rows, columns = (
+            sweep._replace(size=x.inner.shape[axis], pad=sweep.pad + x.padding[axis][0])
+            for axis, sweep in enumerate(sweeps, 1)
+        )
+        x, sweeps = x.inner, (rows, columns)
+    return x, sweeps
+
+
+def _weights(node: Node) -> Array:
+    weights, zero_point = node.data(1), node.number(4)
+    return weights.astype(np.int16) - np.int16(zero_point) if zero_point else weights
+
+
+def _biased(node: Node, sums: Tensor) -> Tensor:
+    bias = node.data(2)
+    limit = 1 << (limits.BIAS_BITS - 1)
+    rules.BIAS.require(within(bounds_of(bias), (-limit, limit - 1)), bounds_of(bias))
+    return sums.then(adding(bias), node.dtype)
+
+
+def _read_channels(x: Tensor, zero_point: int, weights: Array) -> tuple[Stored, Array]:
+    """Channels that are picked or shuffled are read where they lie, and the weights moved."""
+    stored = x.stored().minus(zero_point)
+    if stored and not stored.has_channels:
+        span, places = channel_span(stored)
+        is_close = span.shape[-1] <= min(_MOST_SPREAD * places.size, limits.DIMENSION)
+        if span.is_strided and is_close and np.unique(places).size == places.size:
+            spread = np.zeros((*weights.shape[:-1], span.shape[-1]), weights.dtype)
+            spread[..., places] = weights
+            return span, spread
+    return packed(x, zero_point), weights
+
+
+def multiply_by(x: Tensor, zero_point: int, weights: Array) -> Tensor:
+    """`(x - zero_point) @ weights.T`."""
+    return weighted(x.npu, *_read_channels(x, zero_point, weights))
+
+
+def _convolve(x: Tensor, zero_point: int, kernel: Filter, sweeps: Sweeps) -> Tensor:
+    x, sweeps = without_padding(x, sweeps, zero_point)
+    if result := _upscaling(x, zero_point, kernel, sweeps):
+        return result
+    if not kernel.depthwise:
+        source, weights = _read_channels(x, zero_point, kernel.weights)
+        return slide(x.npu, source, Filter(weights), sweeps)
+    if (kernel.weights == 1).all():
+        kernel = kernel._replace(pool=PoolKind.AVERAGE)
+    return slide(x.npu, packed(x, zero_point), kernel, sweeps)
+
+
+def _upscaling(x: Tensor, zero_point: int, kernel: Filter, sweeps: Sweeps) -> Tensor | None:
+    """Leaves the last doubling of a nearest resize to the convolution."""
+    stored = x.stored()
+    if stored.is_strided or not stored.halved() or max(x.shape) > limits.DIMENSION:
+        return None
+    rows, columns = map(pieces.upscaled, sweeps)
+    if not (rows and columns and _is_small(plan := Plan(rows, columns, Upscale.NEAREST), kernel)):
+        return None
+    return planned(x.npu, packed(x.viewed(Stored.halved), zero_point), kernel, plan)
+
+
+def _is_small(plan: Plan, kernel: Filter) -> bool:
+    return is_legal(plan, kernel) and kernel.weights[0].size * limits.WEIGHT <= limits.WEIGHT_SUM
+
+
+def conv2d(node: Node) -> Tensor:
+    x, weights = node.tensor(), _weights(node)
+    sweeps = sweeps_of(x, node.shape[1:3], weights.shape[1:3], node)
+    return _biased(node, _convolve(x, node.number(3), Filter(weights), sweeps))
+
+
+def depthwise_conv2d(node: Node) -> Tensor:
+    x, weights = node.tensor(), _weights(node)
+    height, width, depth, multiplier = weights.shape
+    kernel = Filter(weights.reshape(height, width, -1, 1).transpose(2, 0, 1, 3), True)
+    owners = np.arange(depth).repeat(multiplier)
+    if multiplier > 1 and depth <= _LANES:
+        kernel = Filter(kernel.weights * np.eye(depth, dtype=np.int8)[owners, None, None])
+    elif multiplier > 1:
+        x = x.take(3, owners)
+    sweeps = sweeps_of(x, node.shape[1:3], (height, width), node)
+    return _biased(node, _convolve(x, node.number(3), kernel, sweeps))
+
+
+def conv3d(node: Node) -> Tensor:
+    x, weights, zero_point = node.tensor(), _weights(node), node.number(3)
+    batch, slices, height, width, depth = node.shape
+    taps = weights.shape[1]
+    if any(padding := node["pad"][:2]):
+        x = Padded(x, [(0, 0), padding, (0, 0), (0, 0), (0, 0)], zero_point)
+    reads = np.add.outer(
+        np.arange(slices) * node["stride"][0], np.arange(taps) * node["dilation"][0]
+    )
+    image = x.shape[2:]
+    x = x.take(1, reads.reshape(-1)).reshape((batch, slices, taps, *image))
+    x = x.transpose((0, 1, 3, 4, 2, 5))
+    dense = x.laid_out(lambda each: each.is_packed and each.strides[4] == image[2] and batch == 1)
+    x = x.viewed(lambda _: dense).reshape((batch * slices, *image[:2], taps * image[2]))
+    weights = weights.transpose(0, 2, 3, 1, 4).reshape(depth, *weights.shape[2:4], -1)
+    sweeps = sweeps_of(x, (height, width), weights.shape[1:3], node)
+    return _biased(node, _convolve(x, zero_point, Filter(weights), sweeps)).reshape(node.shape)
+
+
+def transpose_conv2d(node: Node) -> Tensor:
+    x, zero_point = node.tensor(), node.number(3)
+    source, weights = _read_channels(x, zero_point, _weights(node))
+    kernel = Filter(weights)
+    fields = (
+        x.shape[1:3],
+        node.shape[1:3],
+        weights.shape[1:3],
+        node["stride"],
+        node["out_pad"][::2],
+    )
+    rows, columns = (
+        Sweep(size, outputs, taps, stride, pad=pad)
+        for size, outputs, taps, stride, pad in zip(*fields, strict=True)
+    )
+    plans = [Plan(pieces.transposed(rows), pieces.transposed(columns))]
+    if rows.stride == columns.stride == 2 and max(node.shape) <= limits.DIMENSION:
+        down, across = (pieces.upscaled(_spread(sweep), True) for sweep in (rows, columns))
+        plans += [Plan(down, across, Upscale.ZEROS)] if down and across else []
+    plan = cheapest(x.npu.accelerator, (each for each in plans if _is_small(each, kernel)), kernel)
+    if plan:
+        return _biased(node, planned(x.npu, source, kernel, plan))
+    spread = _with_zeros(x, zero_point, rows.stride, columns.stride)
+    flipped = Filter(_weights(node)[:, ::-1, ::-1])
+    return _biased(node, _convolve(spread, zero_point, flipped, (_spread(rows), _spread(columns))))
+
+
+def _spread(sweep: Sweep) -> Sweep:
+    """A transposed convolution as a plain one, with a flipped kernel, over a map with gaps."""
+    pad = sweep.kernel - 1 + sweep.pad
+    return Sweep(sweep.size * sweep.stride, sweep.outputs, sweep.kernel, pad=pad)
+
+
+def _with_zeros(x: Tensor, zero_point: int, down: int, across: int) -> Tensor:
+    batch, height, width, depth = x.shape
+    gaps = [(0, 0), (0, 0), (0, down - 1), (0, 0), (0, across - 1), (0, 0)]
+    spread = Padded(x.reshape((batch, height, 1, width, 1, depth)), gaps, zero_point)
+    return spread.reshape((batch, height * down, width * across, depth))
+
+
+def affine(node: Node) -> Tensor:
+    """A map by channel that `simplify` has fitted to a weight, a bias and a scale."""
+    sums = weighted(node.npu, packed(node.tensor()), node["weights"][:, np.newaxis], True)
+    return sums.then(node["stage"], node.dtype)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "AFFINE": affine,
+    "CONV2D": conv2d,
+    "CONV3D": conv3d,
+    "DEPTHWISE_CONV2D": depthwise_conv2d,
+    "TRANSPOSE_CONV2D": transpose_conv2d,
+}

@@ -1,0 +1,221 @@
+"""Any stored tensor, through any stage, to any strided place: the fallback under every fusion."""
+
+from dataclasses import replace
+from itertools import groupby
+from math import prod
+
+import numpy as np
+
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.legalize import kernels
+from tosa_lower.ethosu.legalize.folding import fold
+from tosa_lower.ethosu.legalize.npu import Npu
+from tosa_lower.ethosu.legalize.stage import (
+    BYTES,
+    IDENTITY,
+    INT8,
+    INT16,
+    INT32,
+    Output,
+    Stage,
+    adding,
+    output,
+)
+from tosa_lower.ethosu.legalize.stored import (
+    Run,
+    Stored,
+    bounds_of,
+    positions,
+    progressions,
+    within,
+)
+from tosa_lower.ethosu.operations import ElementwiseKind, Scale, Upscale, Window
+from tosa_lower.ports import Array
+
+_MOST_PICK_WEIGHTS = 1 << 16
+"""A convolution that picks channels has nearly all weights zero, but they still take flash."""
+
+
+def copy(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
+    if not source.axes:
+        source, place = source.split((1,)), place.split((1,))
+    if source.itemsize < 4 and (
+        _upscale(npu, source, stage, place) or _pick_channels(npu, source, stage, place)
+    ):
+        return
+    if not stage.is_uniform and not (source.is_packed and place.is_packed):
+        _repack(npu, source, stage, place)
+    elif not source.is_strided:
+        _gather(npu, source, stage, place)
+    elif not (_wide if source.itemsize == 4 else _narrow)(npu, source, stage, place):
+        _in_steps(npu, source, stage, place)
+
+
+def copied(npu: Npu, source: Stored, stage: Stage, itemsize: int) -> Stored:
+    place = npu.allocate(source.shape, itemsize)
+    copy(npu, source, stage, place)
+    return place
+
+
+def _repack(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
+    """Work by channel needs contiguous channels on both sides."""
+    if source.is_packed:
+        copy(npu, copied(npu, source, stage, place.itemsize), IDENTITY, place)
+    else:
+        bits = copied(npu, replace(source, signed=True, zero_point=0), IDENTITY, source.itemsize)
+        copy(npu, replace(bits, signed=source.signed, zero_point=source.zero_point), stage, place)
+
+
+def _without_bias(source: Stored, stage: Stage) -> tuple[Stored, Stage]:
+    """Moves a bias into either zero point, where it fits."""
+    if stage.is_biased and stage.bias.size == 1:
+        if lowered := source.minus(-int(stage.bias[0])):
+            return lowered, replace(stage, bias=IDENTITY.bias)
+    return source, stage
+
+
+def _narrow(npu: Npu, source: Stored, stage: Stage, place: Stored) -> bool:
+    source, stage = _without_bias(source, stage)
+    end = output(stage, place)
+    if end is None:
+        return False
+    # Only a convolution is known to scale into 32 bits.
+    widens = place.itemsize == 4 and stage.is_scaled and stage.table is None
+    if stage.is_uniform and not stage.is_biased and not widens:
+        kernels.move(npu, source, stage, end)
+        return True
+    for ofm, ifm in fold([end.ofm, source], keep_channels=not stage.is_uniform):
+        depth = ofm.shape[-1]
+        for start in range(0, depth, limits.DIMENSION):
+            part = range(depth)[start : start + limits.DIMENSION]
+            ones = npu.shared(np.ones((len(part), 1, 1, 1), np.int8))
+            maps = ifm.take(-1, part), ofm.take(-1, part)
+            kernels.convolution(npu, *maps, Window(), ones, True, stage.channels(part), end)
+    return True
+
+
+def _wide(npu: Npu, source: Stored, stage: Stage, place: Stored) -> bool:
+    """32-bit operations ignore the scale's multiplier, so it has to be their second operand."""
+    end = output(stage, place)
+    multiplies = (stage.multiplier != 1).any()
+    if end is None or stage.shift.size > 1 or (multiplies and stage.is_biased):
+        return False
+    kind, operand = (
+        (ElementwiseKind.MUL, stage.multiplier) if multiplies else (ElementwiseKind.ADD, stage.bias)
+    )
+    scale = Scale(1, stage.scale.shift)
+    second = npu.constant(operand, 4)
+    kernels.elementwise(npu, kind, source, second, end, scale=scale, rounding=stage.rounding)
+    return True
+
+
+def _in_steps(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
+    """Splits a stage that one operation cannot do."""
+    if output(stage, place):
+        _scale_in_steps(npu, source, stage, place)
+    elif stage.table is not None:
+        _look_up_in_steps(npu, source, stage, place)
+    elif stage.is_scaled:
+        copy(npu, copied(npu, source, stage.head, 4), stage.tail, place)
+    elif stage.clamp is None or stage.zero_point:
+        moved = replace(stage, bias=stage.bias + stage.zero_point, zero_point=0)
+        copy(npu, source, moved, place)
+    elif within(stage.clamp, INT16):
+        itemsize = 1 if within(stage.clamp, INT8) else 2
+        copy(npu, copied(npu, source, stage, itemsize), IDENTITY, place)
+    else:
+        if source.itemsize < 4 or stage.is_biased:
+            source = copied(npu, source, stage.head, 4)
+        _clamp_wide(npu, source, bounds_of(np.clip(stage.clamp, *INT32)), place)
+
+
+def _scale_in_steps(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
+    if stage.is_biased:
+        source = copied(npu, source, adding(stage.bias), 4)
+        copy(npu, source, replace(stage, bias=IDENTITY.bias), place)
+        return
+    start = 0
+    for _, run in groupby(stage.shift.tolist()):
+        part = range(start, start := start + len(list(run)))
+        copy(npu, source.take(-1, part), stage.channels(part), place.take(-1, part))
+
+
+def _look_up_in_steps(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
+    assert stage.table is not None
+    index_size = 1 if stage.table.size == BYTES.size else 2
+    before = replace(stage, table=None)
+    if before.is_identity or (index_size == 1 and place.itemsize == 2):
+        copy(npu, copied(npu, source, stage, 4 if index_size == 1 else 2), IDENTITY, place)
+    else:
+        copy(npu, copied(npu, source, before, index_size), Stage(table=stage.table), place)
+
+
+def _clamp_wide(npu: Npu, source: Stored, clamp: tuple[int, int], place: Stored) -> None:
+    steps = [(ElementwiseKind.MAX, clamp[0]), (ElementwiseKind.MIN, clamp[1])]
+    steps = [step for step, limit in zip(steps, INT32, strict=True) if step[1] != limit] or steps
+    for step in steps:
+        result = place if step is steps[-1] else npu.allocate(place.shape, 4)
+        kernels.elementwise(npu, step[0], source, npu.constant(step[1], 4), _plain(result))
+        source = result
+
+
+def _plain(place: Stored) -> Output:
+    end = output(IDENTITY, place)
+    assert end is not None
+    return end
+
+
+def _upscale(npu: Npu, source: Stored, stage: Stage, place: Stored) -> bool:
+    """Repeats pixels 2x2 as the hardware reads them, as often as it takes."""
+    if source.is_strided or not place.is_packed or max(place.shape) > limits.DIMENSION:
+        return False
+    half = source.halved()
+    if half is None or place.itemsize == 4:
+        return False
+    half, stage = _without_bias(half, stage)
+    end = output(stage, place)
+    if not half.is_strided or end is None or stage.table is not None:
+        half, stage, end = copied(npu, half, stage, place.itemsize), IDENTITY, _plain(place)
+    for ifm, ofm in zip(half.images(), end.ofm.images(), strict=True):
+        kernels.average(npu, ifm, ofm, Window(upscale=Upscale.NEAREST), stage, end)
+    return True
+
+
+def channel_span(source: Stored) -> tuple[Stored, Array]:
+    """The contiguous channels that hold a tensor's own, and where its own lie among them."""
+    offsets = positions(source.axes[-1])
+    low, high = bounds_of(offsets)
+    return source.over([*source.axes[:-1], Run(high - low + 1, 1)], low), offsets - low
+
+
+def _pick_channels(npu: Npu, source: Stored, stage: Stage, place: Stored) -> bool:
+    """Reorders nearby channels with a convolution, many times faster than one by one."""
+    if source.has_channels or not place.is_packed:
+        return False
+    span, picks = channel_span(source)
+    depth, pixels = span.shape[-1], prod(span.shape[:-1])
+    pays = picks.size > 2 and pixels >= 16 + depth // 8 and depth <= 512
+    end = output(stage, place)
+    if not (pays and span.is_strided and end and picks.size * depth <= _MOST_PICK_WEIGHTS):
+        return False
+    kernels.weigh(npu, span, np.eye(depth, dtype=np.int8)[picks], False, stage, end)
+    return True
+
+
+def _gather(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
+    """Copies unevenly spaced elements, an axis at a time, in evenly spaced sets."""
+    uneven = [index for index, axis in enumerate(source.axes) if not isinstance(axis, Run)]
+    factored = source.factored()
+    if factored.is_strided and (len(uneven) == 1 or 0 not in factored.strides):
+        copy(npu, factored, stage, place.split(factored.shape))
+        return
+    axis = uneven[0]
+    offsets = positions(source.axes[axis])
+    if len(uneven) > 1:
+        distinct, first, order = np.unique(offsets, return_index=True, return_inverse=True)
+        if distinct.size < offsets.size:  # Do the other axes while there are fewer elements.
+            rest = copied(npu, source.take(axis, first), stage, place.itemsize)
+            copy(npu, rest.take(axis, order), IDENTITY, place)
+            return
+    for indices in progressions(offsets):
+        copy(npu, source.take(axis, indices), stage, place.take(axis, indices))

@@ -1,0 +1,99 @@
+"""Single pointwise operations on strided tensors of any rank."""
+
+from typing import Any
+
+import numpy as np
+
+from tosa_lower.ethosu.legalize.folding import fold
+from tosa_lower.ethosu.legalize.npu import Npu
+from tosa_lower.ethosu.legalize.stage import Output, Stage
+from tosa_lower.ethosu.legalize.stored import Run, Stored, within
+from tosa_lower.ethosu.operations import (
+    Convolution,
+    Elementwise,
+    ElementwiseKind,
+    Pool,
+    PoolKind,
+    Window,
+)
+from tosa_lower.ports import Array
+
+
+def elementwise(
+    npu: Npu, kind: ElementwiseKind, a: Stored, b: Stored | None, end: Output, **fields: Any
+) -> None:
+    """The operands have one element size and broadcast to the result."""
+    shape = end.ofm.shape
+    if b is None:
+        for ofm, ifm in fold([end.ofm, a.broadcast(shape)]):
+            npu.add(Elementwise, ifm, ofm, end, kind=kind, **fields)
+        return
+    a, b = a.broadcast(shape), b.broadcast(shape)
+    swapped = _repetition(a) > _repetition(b)
+    for ofm, ifm, ifm2 in fold([end.ofm, *((b, a) if swapped else (a, b))]):
+        second = _second_operand(ifm, ifm2)
+        npu.add(Elementwise, ifm, ofm, end, kind=kind, swapped=swapped, **second, **fields)
+
+
+def _repetition(operand: Stored) -> list[bool]:
+    """Orders operands by how much they need IFM2, the only one that broadcasts channels."""
+    axes = zip(operand.shape, operand.strides, strict=True)
+    repeated = [stride == 0 for size, stride in axes if size > 1]
+    return [*reversed(repeated), operand.storage.data is not None]
+
+
+def _second_operand(ifm: Stored, ifm2: Stored) -> dict[str, Any]:
+    sizes = zip(ifm2.shape, ifm2.strides, strict=True)
+    ifm2 = ifm2.over([Run(size if stride else 1, stride) for size, stride in sizes])
+    if ifm2.shape == (1, 1, 1) and ifm.itemsize < 4 and (values := ifm2.values()) is not None:
+        scalar = int(values.item())
+        if within((scalar, scalar), ifm.limits):
+            return {"scalar": scalar}
+    return {"ifm2": ifm2.view()}
+
+
+def move(npu: Npu, source: Stored, stage: Stage, end: Output) -> None:
+    """A narrow tensor through a stage that has no bias and one scale."""
+    for ofm, ifm in fold([end.ofm, source]):
+        average(npu, ifm, ofm, Window(), stage, end)
+
+
+def average(npu: Npu, ifm: Stored, ofm: Stored, window: Window, stage: Stage, end: Output) -> None:
+    if stage.is_biased or not stage.is_uniform:
+        scale: dict[str, Any] = {"records": npu.records(stage, ofm.shape[-1])}
+    else:
+        scale = {"scale": stage.scale}
+    kind = PoolKind.AVERAGE
+    npu.add(Pool, ifm, ofm, end, kind=kind, window=window, rounding=stage.rounding, **scale)
+
+
+def convolution(
+    npu: Npu,
+    ifm: Stored,
+    ofm: Stored,
+    window: Window,
+    weights: Array,
+    depthwise: bool,
+    stage: Stage,
+    end: Output,
+) -> None:
+    npu.add(
+        Convolution,
+        ifm,
+        ofm,
+        end,
+        window=window,
+        weights=weights,
+        depthwise=depthwise,
+        records=npu.records(stage, ofm.shape[-1]),
+        rounding=stage.rounding,
+    )
+
+
+def weigh(
+    npu: Npu, source: Stored, weights: Array, depthwise: bool, stage: Stage, end: Output
+) -> None:
+    """A 1x1 convolution, with weights of [outputs, inputs]."""
+    weights = npu.shared(weights[:, np.newaxis, np.newaxis, :])
+    for ofm, ifm in fold([end.ofm, source], keep_channels=True):
+        convolution(npu, ifm, ofm, Window(), weights, depthwise, stage, end)

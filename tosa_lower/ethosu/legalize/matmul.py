@@ -1,0 +1,120 @@
+"""MATMUL, and GATHER and SCATTER, which are products with a one-hot matrix."""
+
+import numpy as np
+
+from tosa_lower.ethosu.legalize import rules
+from tosa_lower.ethosu.legalize.arithmetic import binary, result_bounds
+from tosa_lower.ethosu.legalize.convolution import multiply_by
+from tosa_lower.ethosu.legalize.integers import Int
+from tosa_lower.ethosu.legalize.node import Lowering, Node
+from tosa_lower.ethosu.legalize.reduction import extreme, total
+from tosa_lower.ethosu.legalize.stage import BYTES, IDENTITY, INT16, INT32, adding, clamping, lookup
+from tosa_lower.ethosu.legalize.stored import within
+from tosa_lower.ethosu.legalize.tensors import (
+    Finish,
+    Joined,
+    Tensor,
+    bounded,
+    constant,
+    deferred,
+)
+from tosa_lower.ethosu.operations import ElementwiseKind as Kind
+from tosa_lower.tosa.ir import DType
+
+_MOST_PRODUCTS = 1 << 18
+"""Held at once, even if the scheduler does not stripe them."""
+_SWAP = (0, 2, 1)
+
+
+def matmul(node: Node) -> Tensor:
+    product = _product(node.tensor(0), node.number(2), node.tensor(1), node.number(3))
+    return product.then(IDENTITY, node.dtype)
+
+
+def _product(a: Tensor, a_zero: int, b: Tensor, b_zero: int) -> Tensor:
+    if a.itemsize < 4 and (result := _by_constant(a, a_zero, b, b_zero)):
+        return result
+    if b.itemsize < 4 and a.constant() is not None:
+        if result := _by_constant(b.transpose(_SWAP), b_zero, a.transpose(_SWAP), a_zero):
+            return result.transpose(_SWAP)
+    rows, columns = (
+        _packed(x).then(adding(-zero), DType.INT32).shared()
+        for x, zero in ((a, a_zero), (b.transpose(_SWAP), b_zero))
+    )
+    return _dot_products(rows, columns, is_48_bit=a.dtype is b.dtype is DType.INT16)
+
+
+def _packed(x: Tensor) -> Tensor:
+    stored = x.laid_out(lambda each: each.is_packed)
+    return x.viewed(lambda _: stored).shared()
+
+
+def _by_constant(a: Tensor, a_zero: int, b: Tensor, b_zero: int) -> Tensor | None:
+    values = b.constant()
+    if values is None or np.abs(values - b_zero).max() > 255:
+        return None
+    weights = (values - b_zero).astype(np.int16).transpose(_SWAP)
+    if (weights == weights[:1]).all():
+        return multiply_by(a, a_zero, weights[0])
+    a = a.shared()
+    batches = [a.take(0, range(index, index + 1)) for index in range(len(weights))]
+    return Joined([multiply_by(x, a_zero, w) for x, w in zip(batches, weights, strict=True)], 0)
+
+
+def _dot_products(rows: Tensor, columns: Tensor, is_48_bit: bool) -> Tensor:
+    """[N, H, K] with [N, W, K]. Weights must be encoded beforehand, so the array cannot help."""
+    (batch, height, depth), width = rows.shape, columns.shape[1]
+    low, high = result_bounds(Kind.MUL, rows.bounds, columns.bounds)
+    bounds = low * depth, high * depth
+    rules.WIDE_SUM.require(not is_48_bit or within(bounds, INT32), f"sums up to {bounds[1]}")
+    dtype = DType.INT16 if within((low, high), INT16) else DType.INT32
+    step = max(1, _MOST_PRODUCTS // (width * depth))
+
+    def block(finish: Finish, image: int, part: range) -> Tensor:
+        def make(_: Finish) -> Tensor:
+            left = rows.take(0, range(image, image + 1)).take(1, part)
+            right = columns.take(0, range(image, image + 1))
+            products = binary(Kind.MUL, left.reshape((len(part), 1, depth)), right)
+            return _(total(products.then(IDENTITY, dtype), [2]))
+
+        sums = deferred(rows.npu, (len(part), width, 1), DType.INT32, bounds, make)
+        return finish(sums.reshape((1, len(part), width)))
+
+    def make(finish: Finish) -> Tensor:
+        parts = [range(height)[start : start + step] for start in range(0, height, step)]
+        images = [Joined([block(finish, n, part) for part in parts], 1) for n in range(batch)]
+        return Joined(images, 0)
+
+    return deferred(rows.npu, (batch, height, width), DType.INT32, bounds, make)
+
+
+def _one_hot(indices: Tensor, size: int) -> Tensor:
+    """int8 [N, W, size]."""
+    column = bounded(indices.shared().reshape((*indices.shape, 1)), 0, size - 1)
+    distance = binary(Kind.SUB, constant(indices.npu, np.arange(size).reshape(1, 1, size)), column)
+    return distance.then(clamping(-1, 1), DType.INT8).then(lookup(BYTES == 0))
+
+
+def gather(node: Node) -> Tensor:
+    values, indices = node.tensor(0), node.known(1)
+    if indices is None:
+        picked = _product(_one_hot(node.tensor(1), values.shape[1]), 0, values, 0)
+        return bounded(picked, *values.bounds).then(IDENTITY, node.dtype)
+    indices = indices.clip(0, values.shape[1] - 1)
+    if (indices == indices[:1]).all():
+        return values.take(1, indices[0])
+    values = values.shared()
+    batches = (values.take(0, range(index, index + 1)) for index in range(len(indices)))
+    return Joined([batch.take(1, row) for batch, row in zip(batches, indices, strict=True)], 0)
+
+
+def scatter(node: Node) -> Tensor:
+    """TOSA leaves the result undefined if an index is repeated."""
+    old, new = node.tensor(0), node.tensor(2)
+    hits = _one_hot(node.tensor(1), old.shape[1]).shared().transpose(_SWAP)
+    written = bounded(_product(hits, 0, new, 0), min(new.bounds[0], 0), max(new.bounds[1], 0))
+    kept = Int(old) * (1 - Int(extreme(hits, [2])))
+    return bounded((Int(written) + kept).tensor, *node.dtype.limits).then(IDENTITY, node.dtype)
+
+
+LOWERINGS: dict[str, Lowering] = {"GATHER": gather, "MATMUL": matmul, "SCATTER": scatter}

@@ -1,0 +1,77 @@
+"""Chooses among the ways to cut a windowed operator, by a rough count of cycles."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import product
+from typing import NamedTuple
+
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.hw.weights import RECORD_BYTES
+from tosa_lower.ethosu.legalize.pieces import Cut
+from tosa_lower.ethosu.operations import PoolKind, Upscale
+from tosa_lower.ports import Array
+
+_OPERATION_CYCLES = 250
+"""Commands, and filling and draining the pipeline."""
+_STEP_CYCLES = 4
+_DECODER_MICRO_BLOCKS = 8
+"""The weight decoder takes as long for a step as the array does for this many micro-blocks."""
+_FOLDING_MARGIN = 1.15
+"""Folded taps are read in short runs, which the count leaves out."""
+
+
+class Filter(NamedTuple):
+    weights: Array
+    """[outputs, height, width, inputs]. A pool's are all ones."""
+    depthwise: bool = False
+    pool: PoolKind | None = None
+
+
+class Plan(NamedTuple):
+    """An operation for each pair of pieces."""
+
+    rows: Cut
+    columns: Cut
+    upscale: Upscale = Upscale.NONE
+
+
+def is_legal(plan: Plan, kernel: Filter) -> bool:
+    height = max(piece.span for piece in plan.rows)
+    area = height * max(1 if piece.folded else piece.span for piece in plan.columns)
+    if kernel.pool is not None:
+        return height <= limits.POOL_HEIGHT and area <= limits.POOL_AREA
+    return height <= limits.CONV_HEIGHT and area <= limits.CONV_AREA
+
+
+def cheapest(accelerator: Accelerator, plans: Iterable[Plan], kernel: Filter) -> Plan | None:
+    legal = [plan for plan in plans if is_legal(plan, kernel)]
+    if len(legal) < 2:
+        return next(iter(legal), None)
+    return min(legal, key=lambda plan: cycles(accelerator, plan, kernel))
+
+
+def cycles(accelerator: Accelerator, plan: Plan, kernel: Filter) -> float:
+    """For one image. Each distinct set of weights is fetched once, at a byte a cycle."""
+    outputs, _, _, inputs = kernel.weights.shape
+    unit_h, unit_w, unit_c = accelerator.micro_block
+    groups = -(-outputs // (unit_c * accelerator.cores))
+    rows, columns = (
+        Counter((len(piece.outputs), len(piece.taps), piece.folded) for piece in cut)
+        for cut in (plan.rows, plan.columns)
+    )
+    total = 0.0
+    for (row, down), (column, across) in product(rows.items(), columns.items()):
+        (height, kernel_h, _), (width, kernel_w, folded) = row, column
+        taps, depth = (kernel_h, inputs * kernel_w) if folded else (kernel_h * kernel_w, inputs)
+        steps = min(taps * -(-depth // 32), -(-taps // 4) * -(-depth // 8))
+        micro_blocks = max(-(-height // unit_h) * -(-width // unit_w), _DECODER_MICRO_BLOCKS)
+        array = micro_blocks * groups * steps * _STEP_CYCLES
+        output_stage = height * width * outputs * accelerator.output_rates.plain
+        busy = max(array, output_stage) * (_FOLDING_MARGIN if folded else 1)
+        total += (_OPERATION_CYCLES + busy) * down * across
+    if kernel.pool is None:
+        ys, xs = ({piece.taps for piece in cut} for cut in (plan.rows, plan.columns))
+        weights = sum(map(len, ys)) * sum(map(len, xs)) * inputs
+        total += outputs * (weights + len(ys) * len(xs) * RECORD_BYTES)
+    return total

@@ -1,0 +1,226 @@
+"""The reductions, and ARGMAX."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.legalize.arithmetic import binary, narrow_operand
+from tosa_lower.ethosu.legalize.folding import fold
+from tosa_lower.ethosu.legalize.integers import Int
+from tosa_lower.ethosu.legalize.node import Lowering, Node
+from tosa_lower.ethosu.legalize.pieces import Sweep
+from tosa_lower.ethosu.legalize.pooling import maxima
+from tosa_lower.ethosu.legalize.stage import (
+    IDENTITY,
+    INT16,
+    INT32,
+    Stage,
+    adding,
+    clamping,
+    output,
+    rescaling,
+    scaled,
+)
+from tosa_lower.ethosu.legalize.stored import Run, Stored, within
+from tosa_lower.ethosu.legalize.tensors import (
+    Computed,
+    Tensor,
+    Work,
+    bounded,
+    constant,
+    held,
+    packed,
+)
+from tosa_lower.ethosu.legalize.windows import Sweeps, ones, slide, weighted
+from tosa_lower.ethosu.operations import ElementwiseKind as Kind
+from tosa_lower.ethosu.operations import Pool, PoolKind
+from tosa_lower.ports import Array, Shape, with_axis
+from tosa_lower.rescale.scaling import scaling
+from tosa_lower.tosa.ir import DType
+
+_LANES = 16
+_MANY_PIXELS = 64
+"""From here on, the work on each pixel matters more than the number of operations."""
+_MOST_PACKED = 253
+"""An 8-bit value times an odd number up to this, less an index below it, fits 16 bits."""
+
+
+def _reduced(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _as_windows(shape: Shape, axes: Sequence[int]) -> tuple[Shape, Sweeps]:
+    """The shape as [N, H, W, C], with windows that cover the neighbouring `axes`."""
+    rank = len(shape)
+    if rank >= 3 and {*axes} <= {rank - 3, rank - 2} and prod(shape[:-3]) == 1:
+        image, whole = shape[-3:], (rank - 3 in axes, rank - 2 in axes)
+    else:
+        before, after = shape[: axes[0]], shape[axes[-1] + 1 :]
+        image, whole = (
+            (prod(before), prod(shape[axis] for axis in axes), prod(after)),
+            (False, True),
+        )
+    rows, columns = (
+        Sweep(size, 1, size) if covers else Sweep(size, size)
+        for size, covers in zip(image, whole, strict=False)
+    )
+    return (1, *image), (rows, columns)
+
+
+def _is_innermost(shape: Shape, axes: Sequence[int]) -> bool:
+    return prod(shape[axes[-1] + 1 :]) == 1
+
+
+def _as_rows(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """With the innermost `axes` as the last one."""
+    return x.reshape((*x.shape[: axes[0]], prod(x.shape[axes[0] :])))
+
+
+def total(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The int32 sum over neighbouring axes, which stay with length 1."""
+    shape, count = _reduced(x.shape, axes), prod(x.shape[axis] for axis in axes)
+    if count == 1:
+        return x.then(IDENTITY, DType.INT32)
+    x = x.shared()
+    low, high = x.bounds[0] * count, x.bounds[1] * count
+    operand = narrow_operand(x)
+    if operand and operand.stage.is_identity and prod(x.shape[axes[-1] + 1 :]) <= limits.DIMENSION:
+        result = _narrow_total(x, operand.stored, axes)
+    elif _is_innermost(x.shape, axes):
+        result = _wide_total(_as_rows(x, axes))
+    elif within((low, high), INT32):
+        result = reduce(_add_halves, axes, x)
+    else:  # Only sums taken in TOSA's order are sure to fit.
+        order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
+        result = _wide_total(_as_rows(x.transpose(order), [len(shape) - len(axes)]))
+    return bounded(result.then(IDENTITY, DType.INT32), low, high).reshape(shape)
+
+
+def _narrow_total(x: Tensor, stored: Stored, axes: Sequence[int]) -> Tensor:
+    bits = Stored(stored.storage, stored.offset, stored.axes, stored.signed, 0)
+    if not stored.signed:
+        bits = Stored(
+            stored.storage, stored.offset, stored.axes, False, (stored.limits[1] + 1) // 2
+        )
+    narrow = held(x.npu, bits, (DType.INT8, DType.INT16)[stored.itemsize - 1])
+    zero_point = stored.zero_point - bits.zero_point
+    if _is_innermost(x.shape, axes):
+        rows = packed(_as_rows(narrow, axes), zero_point)
+        return weighted(x.npu, rows, np.ones((1, rows.shape[-1]), np.int8))
+    shape, sweeps = _as_windows(x.shape, axes)
+    kernel = ones(shape[3], sweeps[0].kernel, sweeps[1].kernel, PoolKind.AVERAGE)
+    return slide(x.npu, packed(narrow.reshape(shape), zero_point), kernel, sweeps)
+
+
+def _wide_total(x: Tensor) -> Tensor:
+    depth = x.shape[-1]
+    if depth > limits.DIMENSION:
+        halves = (x.take(-1, part) for part in (range(depth // 2), range(depth // 2, depth)))
+        return binary(Kind.ADD, *map(_wide_total, halves))
+    source = x.laid_out(lambda each: each.is_packed and each.itemsize == 4, 4)
+
+    def emit(place: Stored, stage: Stage) -> bool:
+        plain = stage.unbiased()
+        end = plain and output(plain, place)
+        if plain and end:
+            fields = {"kind": PoolKind.REDUCE_SUM, "scale": plain.scale, "rounding": plain.rounding}
+            for ofm, ifm in fold([end.ofm, source], keep_channels=True):
+                x.npu.add(Pool, ifm, ofm, end, **fields)
+        return bool(end)
+
+    return Computed(x.npu, Work((*x.shape[:-1], 1), emit), IDENTITY, DType.INT32, INT32)
+
+
+def _add_halves(x: Tensor, axis: int) -> Tensor:
+    odd = []
+    while (size := x.shape[axis]) > 1:
+        half = size // 2
+        x = x.shared()
+        odd += [x.take(axis, range(size - 1, size))] * (size % 2)
+        x = binary(Kind.ADD, x.take(axis, range(half)), x.take(axis, range(half, 2 * half)))
+    return reduce(lambda a, b: binary(Kind.ADD, a, b), odd, x)
+
+
+def extreme(x: Tensor, axes: Sequence[int], kind: Kind = Kind.MAX) -> Tensor:
+    """The maximum or minimum over neighbouring axes, which stay with length 1."""
+    shape = _reduced(x.shape, axes)
+    if shape == x.shape:
+        return x
+    innermost = _is_innermost(x.shape, axes)
+    pools = prod(shape) < _MANY_PIXELS if innermost else prod(shape[axes[-1] :]) <= limits.DIMENSION
+    if kind is Kind.MIN or x.itemsize == 4 or not pools:
+        return reduce(lambda each, axis: _knock_out(each, axis, kind), axes, x)
+    if innermost:
+        x = _across_lanes(_as_rows(x, axes))
+        axes = [len(x.shape) - 1]
+    image, sweeps = _as_windows(x.shape, axes)
+    return maxima(x.reshape(image), sweeps).reshape(shape)
+
+
+def _across_lanes(x: Tensor) -> Tensor:
+    """Shortens long rows with all lanes at work; a pool along one row uses a single lane."""
+    *outer, size = x.shape
+    if size < 16 * _LANES:
+        return x
+    count, width, depth = prod(outer), size // _LANES, _LANES + size % _LANES
+    x = x.reshape((count, size))
+    rows = x.laid_out(lambda each: each.is_packed)
+    overlapping = rows.over([Run(1, 0), rows.axes[0], Run(width, _LANES), Run(depth, 1)])
+    sweeps = Sweep(count, count), Sweep(width, 1, width)
+    return maxima(x.viewed(lambda _: overlapping), sweeps).reshape((count, depth))
+
+
+def _knock_out(x: Tensor, axis: int, kind: Kind) -> Tensor:
+    """Halves the axis again and again. The halves of an odd length share an element."""
+    while (size := x.shape[axis]) > 1:
+        half = (size + 1) // 2
+        x = x.shared()
+        first, second = x.take(axis, range(half)), x.take(axis, range(size - half, size))
+        x = binary(kind, first, second).then(IDENTITY, x.dtype)
+    return x
+
+
+def argmax(node: Node) -> Tensor:
+    """Makes keys that order first by value and then by falling index, and takes the greatest."""
+    x, axis = node.tensor().shared(), node["axis"]
+    size = x.shape[axis]
+    indices = np.arange(size).reshape(with_axis((1,) * len(x.shape), axis, size))
+    if x.itemsize == 1 and size <= _MOST_PACKED:
+        result = _argmax_of_packed(x, axis, indices)
+    else:
+        dtype = DType.INT16 if within((-2 * size, 0), INT16) else DType.INT32
+        loses = binary(Kind.SUB, x, extreme(x, [axis])).then(clamping(-1, 0), dtype)
+        keys = binary(Kind.SUB, loses.then(scaled(size), DType.INT32), constant(x.npu, indices))
+        result = (0 - Int(extreme(keys.then(IDENTITY, dtype), [axis]))).tensor
+    return bounded(result, 0, size - 1).reshape(node.shape)
+
+
+def _argmax_of_packed(x: Tensor, axis: int, indices: Array) -> Tensor:
+    gain = indices.size | 1
+    if axis == len(x.shape) - 1 and prod(x.shape[:-1]) >= _MANY_PIXELS:
+        weights = np.full((indices.size, 1), gain, np.int16)
+        keys = weighted(x.npu, packed(x), weights, True).then(adding(-indices))
+    else:
+        keys = binary(Kind.SUB, x.then(scaled(gain), DType.INT32), constant(x.npu, indices))
+    best = extreme(keys.then(IDENTITY, DType.INT16), [axis]).shared()
+    value = best.then(rescaling(scaled(*scaling(1 / gain)), -(gain // 2), 0, None))
+    return binary(Kind.SUB, value.shared().then(scaled(gain), DType.INT32), best)
+
+
+def _axes(node: Node) -> Sequence[int]:
+    """`simplify` joins reductions over neighbouring axes."""
+    axes: Sequence[int] = node.operator.attributes.get("axes") or [node["axis"]]
+    return axes
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "ARGMAX": argmax,
+    "REDUCE_ALL": lambda node: extreme(node.tensor(), _axes(node), Kind.MIN),
+    "REDUCE_ANY": lambda node: extreme(node.tensor(), _axes(node)),
+    "REDUCE_MAX": lambda node: extreme(node.tensor(), _axes(node)),
+    "REDUCE_MIN": lambda node: extreme(node.tensor(), _axes(node), Kind.MIN),
+    "REDUCE_SUM": lambda node: total(node.tensor(), _axes(node)),
+}

@@ -1,0 +1,66 @@
+"""What the NPU cannot run, and one line on how it runs each TOSA operator that it can."""
+
+from tosa_lower.errors import Rule
+from tosa_lower.ethosu.hw import limits
+
+OPERATOR = Rule(
+    "Every operator",
+    "the NPU has no way to compute this operator",
+    "Run that part of the model on the CPU.",
+)
+INTEGER = Rule(
+    "Every operator",
+    "the NPU computes on integers only",
+    "Quantise the model, for instance with --calibrate.",
+)
+PORT_TYPE = Rule(
+    "Inputs and outputs",
+    "elements are bool, int8, int16 or int32",
+    "Rescale the tensor to one of them.",
+)
+WIDE_SUM = Rule(
+    "16-bit convolution, MATMUL and RESIZE",
+    "a 48-bit result goes straight into a RESCALE, or is sure to fit 32 bits",
+    "Use 8-bit activations for this layer.",
+)
+BIAS = Rule("Convolution", f"a bias fits {limits.BIAS_BITS} bits", "Use a larger weight scale.")
+DEPTH = Rule(
+    "Convolution and pooling", f"at most {limits.DIMENSION} output channels", "Split the layer."
+)
+VARIABLE_WEIGHTS = Rule(
+    "Convolution",
+    "weights and biases are constants",
+    "Make them initializers of the model.",
+)
+
+RULES = (OPERATOR, INTEGER, PORT_TYPE, WIDE_SUM, BIAS, DEPTH, VARIABLE_WEIGHTS)
+
+_STATEMENTS = {
+    "CONV2D": "Any kernel, stride, dilation and batch",
+    "DEPTHWISE_CONV2D": "Any kernel, stride, dilation and channel multiplier",
+    "TRANSPOSE_CONV2D": "Any stride, as a convolution for each phase or with zero insertion",
+    "CONV3D": "A 2-D convolution over a copy that has the kernel's depth in its channels",
+    "MATMUL": "A convolution if either operand is constant; otherwise products and sums, slowly",
+    "AVG_POOL2D MAX_POOL2D": "Any kernel, stride and padding",
+    "ARGMAX": "Any axis and length; the lowest index wins a tie",
+    "REDUCE_SUM REDUCE_MAX REDUCE_MIN REDUCE_ALL REDUCE_ANY": "Any axis and length",
+    "RESIZE": "Nearest and bilinear, at any ratio",
+    "RESCALE CLAMP": "Part of the operation before it wherever that is exact",
+    "TABLE": "Part of the operation before it; an int16 table with its RESCALE by 2^-7",
+    "ADD SUB": "One operation together with the RESCALEs around it",
+    "MUL": "One operation together with the RESCALEs around it; slow if the product may wrap",
+    "MAXIMUM MINIMUM ABS CLZ NEGATE BITWISE_NOT": "One operation",
+    "LOGICAL_AND LOGICAL_OR LOGICAL_XOR LOGICAL_NOT": "One operation",
+    "ARITHMETIC_RIGHT_SHIFT": "One operation if it rounds; otherwise a few",
+    "LOGICAL_LEFT_SHIFT CAST": "At most one operation if no bit can be lost; otherwise a few",
+    "LOGICAL_RIGHT_SHIFT EQUAL GREATER GREATER_EQUAL SELECT": "A few arithmetic operations",
+    "BITWISE_AND BITWISE_OR BITWISE_XOR INTDIV": "About ten operations for each bit, so slow",
+    "RESHAPE SLICE IDENTITY": "Free, unless the next operation needs another layout",
+    "TRANSPOSE REVERSE TILE": "Free if the channels stay contiguous; otherwise a copy",
+    "CONCAT": "Free for each part that has no other use; otherwise a copy",
+    "PAD": "Free before a convolution or a max pool; otherwise a border fill",
+    "GATHER": "A view or a copy for constant indices; otherwise a one-hot MATMUL",
+    "SCATTER": "A one-hot MATMUL",
+}
+SUPPORT = {op: text for ops, text in _STATEMENTS.items() for op in ops.split()}
+"""An operator that is not listed is refused."""

@@ -1,0 +1,280 @@
+"""Convolutions and pools of any size, on [N, H, W, C], as operations within the hardware's limits."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.legalize import kernels, pieces, rules
+from tosa_lower.ethosu.legalize.arithmetic import binary
+from tosa_lower.ethosu.legalize.npu import Npu
+from tosa_lower.ethosu.legalize.pieces import NO_TAP, Piece, Sweep
+from tosa_lower.ethosu.legalize.plans import Filter, Plan, cheapest, cycles
+from tosa_lower.ethosu.legalize.stage import IDENTITY, INT32, Output, Stage, output
+from tosa_lower.ethosu.legalize.stored import Bounds, Run, Stored, within
+from tosa_lower.ethosu.legalize.tensors import (
+    Computed,
+    Finish,
+    Tensor,
+    Work,
+    deferred,
+    held,
+)
+from tosa_lower.ethosu.operations import ElementwiseKind, Pool, PoolKind, Window
+from tosa_lower.ports import Array
+from tosa_lower.tosa.ir import DType
+
+Sweeps = tuple[Sweep, Sweep]
+_THIN = 16
+"""Folding taps into channels can fill idle lanes only below this many channels."""
+
+
+def ones(depth: int, height: int, width: int, pool: PoolKind | None) -> Filter:
+    return Filter(np.broadcast_to(np.int8(1), (depth, height, width, 1)), True, pool)
+
+
+def slide(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Tensor:
+    """The sums or maxima of the windows of a packed tensor."""
+    if kernel.pool is PoolKind.AVERAGE:
+        return _sum(npu, source, kernel, sweeps)
+    plan = _best_plan(npu, source, kernel, sweeps)
+    if plan is None:
+        return _in_halves(npu, source, kernel, sweeps)
+    return _thinned(npu, source, kernel, sweeps, plan) or planned(npu, source, kernel, plan)
+
+
+def _best_plan(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Plan | None:
+    if not _sums_fit(kernel) or max(source.shape[-1], len(kernel.weights)) > limits.DIMENSION:
+        return None
+    depth, x = source.shape[-1], sweeps[1]
+    pays = depth < _THIN or x.stride > limits.STRIDE
+    foldable = pays and not kernel.depthwise and source.strides[-2] == depth
+    foldable = foldable and depth * x.kernel <= limits.DIMENSION
+    ways = product(pieces.cuts(sweeps[0]), pieces.cuts(x, foldable))
+    return cheapest(npu.accelerator, (Plan(*way) for way in ways), kernel)
+
+
+def _sums_fit(kernel: Filter) -> bool:
+    weights = kernel.weights
+    if kernel.pool is not None or weights[0].size * limits.WEIGHT <= limits.WEIGHT_SUM:
+        return True
+    return _weight_sum(weights) <= limits.WEIGHT_SUM
+
+
+def _weight_sum(weights: Array) -> int:
+    return int(np.abs(weights, dtype=np.int16).sum((1, 2, 3), np.int64).max())
+
+
+def _result(source: Stored, kernel: Filter, gain: int = 0) -> tuple[DType, Bounds]:
+    """`gain` is the sum of a window's weights, where they are known not to be negative."""
+    low, high = (limit - source.zero_point for limit in source.limits)
+    if kernel.pool is PoolKind.MAX:
+        return (DType.INT8, DType.INT16)[source.itemsize - 1], (low, high)
+    if kernel.pool is PoolKind.AVERAGE:
+        gain = kernel.weights[0].size
+    if gain:
+        bounds = min(low, 0) * gain, max(high, 0) * gain
+    else:
+        # Only 16-bit sums need a close bound, to tell whether they fit 32 bits.
+        size = kernel.weights[0].size
+        total = _weight_sum(kernel.weights) if source.itemsize == 2 else size * limits.WEIGHT
+        bounds = -max(-low, high) * total, max(-low, high) * total
+    return DType.INT32 if source.itemsize == 1 or within(bounds, INT32) else DType.INT48, bounds
+
+
+def _shape(source: Stored, kernel: Filter, height: int, width: int) -> tuple[int, ...]:
+    return source.shape[0], height, width, len(kernel.weights)
+
+
+def planned(npu: Npu, source: Stored, kernel: Filter, plan: Plan, gain: int = 0) -> Tensor:
+    def emit(place: Stored, stage: Stage) -> bool:
+        end = output(stage, place)
+        if end is None or (kernel.pool is PoolKind.MAX and not _suits_max(source, stage, end)):
+            return False
+        _emit(npu, source, kernel, plan, stage, end)
+        return True
+
+    height, width = (sum(len(piece.outputs) for piece in cut) for cut in plan[:2])
+    dtype, bounds = _result(source, kernel, gain)
+    itemsize = source.itemsize if kernel.pool is PoolKind.MAX else 4
+    work = Work(_shape(source, kernel, height, width), emit, itemsize)
+    return Computed(npu, work, IDENTITY, dtype, bounds)
+
+
+def _suits_max(source: Stored, stage: Stage, end: Output) -> bool:
+    alike = end.ofm.limits == source.limits and end.ofm.zero_point == source.zero_point
+    return alike and stage.head.is_identity
+
+
+def _sum(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Tensor:
+    """An average pool needs no weights, but cannot pad a sum, dilate or widen to 32 bits."""
+    plan = None
+    if all(
+        (sweep.dilation == 1 and sweep.stride <= limits.STRIDE) or sweep.outputs == 1
+        for sweep in sweeps
+    ):
+        plan = _best_plan(npu, source, kernel, sweeps)
+    if plan and not all(_is_dense(piece) for piece in (*plan.rows, *plan.columns)):
+        plan = None
+
+    def make(finish: Finish) -> Tensor:
+        return finish(slide(npu, source, kernel._replace(pool=None), sweeps))
+
+    shape = _shape(source, kernel, sweeps[0].outputs, sweeps[1].outputs)
+    dtype, bounds = _result(source, kernel)
+    weighted = deferred(npu, shape, dtype, bounds, make)
+
+    def emit(place: Stored, stage: Stage) -> bool:
+        end = output(stage, place)
+        if plan and end and place.itemsize < 4 and dtype is DType.INT32:
+            _emit(npu, source, kernel, plan, stage, end)
+            return True
+        assert isinstance(weighted.source, Work)
+        return weighted.source.emit(place, stage)
+
+    return Computed(npu, Work(shape, emit), IDENTITY, dtype, bounds)
+
+
+def _is_dense(piece: Piece) -> bool:
+    unit_steps = isinstance(piece.inputs, range) and piece.dilation == 1
+    return unit_steps and not piece.is_padded and NO_TAP not in piece.taps
+
+
+def _thinned(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps, plan: Plan) -> Tensor | None:
+    """Where a long stride takes an operation for each output, it may pay to compute too many."""
+    if all(sweep.stride <= limits.STRIDE or sweep.kernel == 1 for sweep in sweeps):
+        return None
+    strides = [
+        max(step for step in range(1, limits.STRIDE + 1) if sweep.stride % step == 0)
+        for sweep in sweeps
+    ]
+    skips = [sweep.stride // stride for sweep, stride in zip(sweeps, strides, strict=True)]
+    y, x = (
+        sweep._replace(stride=stride, outputs=(sweep.outputs - 1) * skip + 1)
+        for sweep, stride, skip in zip(sweeps, strides, skips, strict=True)
+    )
+    dense = _best_plan(npu, source, kernel, (y, x))
+    if not dense or 2 * cycles(npu.accelerator, dense, kernel) > cycles(
+        npu.accelerator, plan, kernel
+    ):
+        return None
+
+    def make(finish: Finish) -> Tensor:
+        every = finish(planned(npu, source, kernel, dense))
+        return every.take(1, range(0, y.outputs, skips[0])).take(2, range(0, x.outputs, skips[1]))
+
+    shape = _shape(source, kernel, sweeps[0].outputs, sweeps[1].outputs)
+    return deferred(npu, shape, *_result(source, kernel), make)
+
+
+def _in_halves(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Tensor:
+    """Combines the results of two halves of a kernel that is too large."""
+    outputs, height, width, inputs = kernel.weights.shape
+    if outputs > limits.DIMENSION:
+        raise rules.DEPTH.broken(outputs)
+    spans = [(sweep.kernel - 1) * sweep.dilation for sweep in sweeps]
+    too_high = spans[0] >= (limits.CONV_HEIGHT if kernel.pool is None else limits.POOL_HEIGHT)
+    axis = 1 if too_high else 1 + int(np.argmax((height, width, inputs)))
+    size = kernel.weights.shape[axis]
+    parts = []
+    for taps in (range(size // 2), range(size // 2, size)):
+        part = kernel._replace(weights=kernel.weights.take(taps, axis))
+        moved = list(sweeps)
+        if axis < 3:
+            old = sweeps[axis - 1]
+            moved[axis - 1] = old._replace(kernel=len(taps), pad=old.pad - taps[0] * old.dilation)
+        read = source if axis < 3 else source.take(3, taps)
+        parts.append(slide(npu, read, part, (moved[0], moved[1])))
+    if kernel.pool is PoolKind.MAX:
+        return binary(ElementwiseKind.MAX, *parts).then(IDENTITY, parts[0].dtype)
+    dtype, bounds = _result(source, kernel)
+    rules.WIDE_SUM.require(dtype is DType.INT32, f"a split kernel with sums up to {bounds[1]}")
+    return binary(ElementwiseKind.ADD, *parts)
+
+
+def _emit(npu: Npu, source: Stored, kernel: Filter, plan: Plan, stage: Stage, end: Output) -> None:
+    if kernel.pool is None and _is_pointwise(plan, source):
+        weights = _weights(kernel.weights, plan.rows[0].taps, plan.columns[0].taps, False)
+        kernels.weigh(npu, source, weights[:, 0, 0], kernel.depthwise, stage, end)
+        return
+
+    @cache
+    def weights_for(ys: tuple[int, ...], xs: tuple[int, ...], folded: bool) -> Array:
+        return npu.shared(_weights(kernel.weights, ys, xs, folded))
+
+    for image, result in zip(source.images(), end.ofm.images(), strict=True):
+        for y, x in product(_limited(plan.rows), _limited(plan.columns)):
+            ifm = image.take(0, y.inputs).take(1, x.inputs)
+            ofm = result.take(0, y.outputs).take(1, x.outputs)
+            width, stride = len(x.taps), x.stride
+            if x.folded:
+                depth = ifm.shape[2]
+                ifm = ifm.over(
+                    [ifm.axes[0], Run(len(x.outputs), stride * depth), Run(width * depth, 1)]
+                )
+                width = stride = 1
+            window = Window(
+                (len(y.taps), width),
+                (y.stride, stride),
+                (y.dilation, x.dilation),
+                (y.pad, x.pad),
+                plan.upscale,
+            )
+            if kernel.pool is PoolKind.MAX:
+                npu.add(Pool, ifm, ofm, end, kind=PoolKind.MAX, window=window)
+            elif kernel.pool is PoolKind.AVERAGE:
+                kernels.average(npu, ifm, ofm, window, stage, end)
+            else:
+                weights = weights_for(y.taps, x.taps, x.folded)
+                kernels.convolution(npu, ifm, ofm, window, weights, kernel.depthwise, stage, end)
+
+
+def _is_pointwise(plan: Plan, source: Stored) -> bool:
+    return not plan.upscale and all(
+        len(cut) == 1
+        and len(cut[0].taps) == 1
+        and _is_dense(cut[0])
+        and len(cut[0].outputs) == size
+        for cut, size in zip(plan[:2], source.shape[1:3], strict=True)
+    )
+
+
+def _limited(cut: pieces.Cut) -> Iterator[Piece]:
+    """No map may be longer than the hardware's registers can say."""
+    most = limits.DIMENSION // (2 * limits.STRIDE)
+    for piece in cut:
+        count = len(piece.outputs)
+        if max(count, len(piece.inputs)) <= limits.DIMENSION or count == 1:
+            yield piece
+            continue
+        for start in range(0, count, most):
+            parts = piece.part(start, min(start + most, count))
+            yield from (part._replace(folded=piece.folded) for part in parts)
+
+
+def _weights(weights: Array, ys: tuple[int, ...], xs: tuple[int, ...], folded: bool) -> Array:
+    for axis, taps in ((1, ys), (2, xs)):
+        if taps != tuple(range(weights.shape[axis])):
+            weights = weights.take(taps, axis)
+            weights.swapaxes(0, axis)[np.equal(taps, NO_TAP)] = 0
+    return weights.reshape(len(weights), len(ys), 1, -1) if folded else weights
+
+
+def weighted(npu: Npu, source: Stored, weights: Array, depthwise: bool = False) -> Tensor:
+    """A 1x1 convolution of a packed tensor of any rank, with weights of [outputs, inputs]."""
+    kernel = Filter(weights[:, np.newaxis, np.newaxis, :], depthwise)
+    shape = (*source.shape[:-1], len(weights))
+    if max(weights.shape) > limits.DIMENSION or not _sums_fit(kernel):
+        dtype = (DType.INT8, DType.INT16)[source.itemsize - 1]
+        pixels = int(np.prod(shape[:-1]))
+        row = held(npu, source, dtype).reshape((1, 1, pixels, source.shape[-1])).stored()
+        return _in_halves(npu, row, kernel, (Sweep(1, 1), Sweep(pixels, pixels))).reshape(shape)
+
+    def emit(place: Stored, stage: Stage) -> bool:
+        if end := output(stage, place):
+            kernels.weigh(npu, source, weights, depthwise, stage, end)
+        return end is not None
+
+    return Computed(npu, Work(shape, emit), IDENTITY, *_result(source, kernel))
