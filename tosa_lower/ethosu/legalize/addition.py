@@ -26,6 +26,8 @@ class Operand(NamedTuple):
 
     stored: Stored
     stage: Stage
+    lift: int = 0
+    """A left shift before the stage, which then rounds twice."""
 
     @property
     def scale(self) -> Scale | None:
@@ -76,17 +78,21 @@ def _rescaled_operand(a: Operand, b: Operand, stage: Stage) -> Settings | None:
     headroom = limits.OPERAND_SHIFT[a.stored.itemsize]
     gain = 1 << (headroom - 1)
     for mode, free, fixed in ((OperandMode.RESCALE_A, a, b), (OperandMode.RESCALE_B, b, a)):
-        if fixed.scale == (gain, 0) and (scale := free.scale):
-            if scale.shift + headroom <= limits.SHIFT and scale.multiplier <= gain << scale.shift:
-                fields = {"scale": stage.scale, "rounding": stage.rounding}
-                return {"operand_mode": mode, "opa": scale, **fields}
+        scale = free.scale
+        if free.lift == headroom:
+            scale = Scale(free.stage.scale.multiplier, free.stage.scale.shift - headroom)
+        if fixed.scale != (gain, 0) or scale is None or scale.shift + headroom > limits.SHIFT:
+            continue
+        if scale.multiplier <= gain << scale.shift:
+            fields = {"operand_mode": mode, "operand_rounding": free.stage.rounding, "opa": scale}
+            return {"scale": stage.scale, "rounding": stage.rounding, **fields}
     return None
 
 
 def _proven_factors(a: Operand, b: Operand, sign: int, stage: Stage) -> Settings | None:
     """Two small factors in nearly the scales' ratio, if all 65,536 results are the same."""
     x, y = a.inputs, b.inputs
-    left, right = a.stage.apply(x), b.stage.apply(y)
+    left, right = a.stage.apply(x << a.lift), b.stage.apply(y << b.lift)
     slopes = _slope(x, left), _slope(y, right)
     if min(slopes) <= 0 or stage.clamp is None:
         return None

@@ -5,10 +5,21 @@ from itertools import product
 
 import numpy as np
 
+from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.legalize import kernels
 from tosa_lower.ethosu.legalize.addition import Operand, plan_addition
-from tosa_lower.ethosu.legalize.copying import copied
-from tosa_lower.ethosu.legalize.stage import IDENTITY, INT32, Stage, adding, as_read, output, scaled
+from tosa_lower.ethosu.legalize.copying import copied, copy
+from tosa_lower.ethosu.legalize.stage import (
+    IDENTITY,
+    INT32,
+    Stage,
+    adding,
+    as_read,
+    clamping,
+    output,
+    rescaling,
+    scaled,
+)
 from tosa_lower.ethosu.legalize.stored import Bounds, Stored, bounds_of, type_bounds, within
 from tosa_lower.ethosu.legalize.tensors import Computed, Tensor, Work, widened
 from tosa_lower.ethosu.operations import ElementwiseKind as Kind
@@ -16,6 +27,27 @@ from tosa_lower.ethosu.operations import Scale
 from tosa_lower.tosa.ir import DType
 
 _SCALED = (Kind.MUL, Kind.ADD, Kind.SUB)
+
+
+class Lifted(Computed):
+    """A narrow tensor shifted left and then scaled with double rounding, as ADD can for itself."""
+
+    def __init__(self, x: Tensor, zero_point: int, lift: int, stage: Stage) -> None:
+        wide = x.shared().then(rescaling(scaled(1 << lift), zero_point, 0, None), DType.INT32)
+        narrow = narrow_operand(wide)
+        self.operand = narrow and Operand(narrow.stored, stage, lift)
+
+        def emit(place: Stored, after: Stage) -> bool:
+            if after.is_identity:
+                copy(x.npu, widened(wide), stage, place)
+            return after.is_identity
+
+        super().__init__(
+            x.npu, Work(x.shape, emit), IDENTITY, DType.INT32, stage.bounds(wide.bounds)
+        )
+
+    def shared(self) -> Tensor:
+        return self
 
 
 def result_bounds(kind: Kind, a: Bounds, b: Bounds) -> Bounds:
@@ -79,13 +111,13 @@ def _as_step(kind: Kind, x: Tensor, other: Tensor) -> Stage | None:
         return adding(values if kind is Kind.ADD else -values)
     if low != high:
         return None
-    steps = {
-        Kind.MIN: Stage(clamp=(INT32[0], low)),
-        Kind.MAX: Stage(clamp=(low, INT32[1])),
-        Kind.SHR: scaled(1, low) if kind is Kind.SHR else None,
-        Kind.MUL: IDENTITY if low == 1 else None,
-    }
-    return steps.get(kind)
+    if kind in (Kind.MIN, Kind.MAX):
+        return clamping(INT32[0], low) if kind is Kind.MIN else clamping(low, INT32[1])
+    if kind is Kind.SHR and 0 <= low <= limits.ELEMENT_SHIFT:
+        return scaled(1, low)
+    if kind is Kind.SHL and 0 <= low < limits.ELEMENT_SHIFT:
+        return scaled(1 << low)
+    return IDENTITY if kind is Kind.MUL and low == 1 else None
 
 
 def _narrow_operands(a: Tensor, b: Tensor) -> tuple[Operand, Operand] | None:
@@ -102,6 +134,8 @@ def _narrow_operands(a: Tensor, b: Tensor) -> tuple[Operand, Operand] | None:
 
 
 def narrow_operand(x: Tensor) -> Operand | None:
+    if isinstance(x, Lifted):
+        return x.operand
     if not (isinstance(x, Computed) and isinstance(x.source, Stored)) or x.source.itemsize == 4:
         return None
     if not x.stage.is_uniform:

@@ -67,11 +67,9 @@ def _repack(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
 
 
 def _without_bias(source: Stored, stage: Stage) -> tuple[Stored, Stage]:
-    """Moves a bias into either zero point, where it fits."""
-    if stage.is_biased and stage.bias.size == 1:
-        if lowered := source.minus(-int(stage.bias[0])):
-            return lowered, replace(stage, bias=IDENTITY.bias)
-    return source, stage
+    """Moves a bias into the source's zero point, where it fits."""
+    lowered = stage.is_biased and stage.bias.size == 1 and source.minus(-int(stage.bias[0]))
+    return (lowered, replace(stage, bias=IDENTITY.bias)) if lowered else (source, stage)
 
 
 def _narrow(npu: Npu, source: Stored, stage: Stage, place: Stored) -> bool:

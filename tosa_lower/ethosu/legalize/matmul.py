@@ -35,6 +35,7 @@ def _product(a: Tensor, a_zero: int, b: Tensor, b_zero: int) -> Tensor:
     if a.itemsize < 4 and (result := _by_constant(a, a_zero, b, b_zero)):
         return result
     if b.itemsize < 4 and a.constant() is not None:
+        a, b = a.shared(), b.shared()
         if result := _by_constant(b.transpose(_SWAP), b_zero, a.transpose(_SWAP), a_zero):
             return result.transpose(_SWAP)
     rows, columns = (

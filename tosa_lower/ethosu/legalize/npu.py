@@ -78,14 +78,14 @@ class Npu:
         return self._records[key]
 
     def add(
-        self, kind: type[Operation], ifm: Stored, ofm: Stored, end: Output, **fields: Any
+        self, operation: type[Operation], ifm: Stored, ofm: Stored, end: Output, **fields: Any
     ) -> None:
         """One operation, whose OFM is a part of `end`'s."""
         activation = end.activation
         if activation.table is not None:
             activation = replace(activation, table=self.shared(activation.table))
         self.operations.append(
-            kind(
+            operation(
                 ifm=ifm.view(),
                 ofm=ofm.view(),
                 activation=activation,

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tosa_lower.ethosu.legalize import integers
-from tosa_lower.ethosu.legalize.arithmetic import binary, unary
+from tosa_lower.ethosu.legalize.arithmetic import Lifted, binary, unary
 from tosa_lower.ethosu.legalize.evaluate import rescale_stage
 from tosa_lower.ethosu.legalize.integers import Int
 from tosa_lower.ethosu.legalize.node import Lowering, Node
-from tosa_lower.ethosu.legalize.stage import BYTES, IDENTITY, clamping, lookup
+from tosa_lower.ethosu.legalize.stage import BYTES, IDENTITY, clamping, lookup, rescaling, scaled
 from tosa_lower.ethosu.legalize.tensors import Tensor, bounded, held, limits_of, packed
 from tosa_lower.ethosu.operations import ElementwiseKind as Kind
 from tosa_lower.ports import Array
@@ -38,6 +38,14 @@ def rescale(node: Node) -> Tensor:
     unsigned = held(x.npu, packed(x), x.dtype).then(stage, DType.INT32)
     (Int(unsigned) + (1 << 15)).tensor.write(replace(bits, signed=False), "an unsigned result")
     return held(node.npu, bits, node.dtype)
+
+
+def lift(node: Node) -> Tensor:
+    """A left shift of a narrow tensor and a RESCALE, as LiteRT prepares an operand of ADD."""
+    x, zero_point, shift, stage = node.tensor(), node["zero_point"], node["shift"], node["stage"]
+    if stage.double:
+        return Lifted(x, zero_point, shift, stage)
+    return x.then(rescaling(scaled(1 << shift), zero_point, 0, None), node.dtype).then(stage)
 
 
 def look_up(node: Node) -> Tensor:
@@ -187,6 +195,7 @@ LOWERINGS: dict[str, Lowering] = {
     "GREATER": _comparison(BYTES > 0),
     "GREATER_EQUAL": _comparison(BYTES >= 0),
     "INTDIV": _arithmetic(integers.divide),
+    "LIFT": lift,
     "LOGICAL_AND": _arithmetic(lambda a, b: a.apply(Kind.MIN, b)),
     "LOGICAL_LEFT_SHIFT": logical_left_shift,
     "LOGICAL_NOT": _arithmetic(lambda x: 1 - x),

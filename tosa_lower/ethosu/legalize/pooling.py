@@ -78,7 +78,7 @@ def _reciprocal(count: int) -> Stage:
 
 
 def _regions(sweep: Sweep) -> list[Sweep]:
-    """Neighbouring outputs whose windows have the same taps inside the map, with those taps only."""
+    """Runs of outputs whose windows have the same taps inside the map, with those taps only."""
 
     def taps(output: int) -> tuple[int, int]:
         start = output * sweep.stride - sweep.pad

@@ -1,6 +1,6 @@
-"""Rewrites that need the graph rather than one operator. They add two operators to TOSA's.
+"""Rewrites that need the graph rather than one operator. They add operators to TOSA's.
 
-LOOKUP is any pointwise function of one 8-bit tensor, or an int16 TABLE with its RESCALE.
+LOOKUP is any pointwise function of one 8-bit tensor.
 AFFINE is a linear function of an 8-bit tensor that differs from channel to channel.
 """
 
@@ -14,10 +14,10 @@ import numpy as np
 
 from tosa_lower.ethosu.legalize import affine
 from tosa_lower.ethosu.legalize.evaluate import POINTWISE, evaluate, operand_count, rescale_stage
+from tosa_lower.ethosu.legalize.patterns import Patterns
 from tosa_lower.ethosu.legalize.stage import BYTES, INT8
 from tosa_lower.ports import Array
-from tosa_lower.rescale.tables import FRACTION_BITS
-from tosa_lower.tosa.ir import Block, DType, Operator, Value
+from tosa_lower.tosa.ir import Block, Operator, Value
 
 _LONGEST_CHAIN = 16
 """How far back to look for a tensor that two operands both depend on."""
@@ -55,8 +55,7 @@ class _Simplifier:
         self.constants: dict[Value, Value] = {}
         self._known: dict[Value, Array] = {}
         self._functions: dict[Value, _Function] = {}
-        self._producers: dict[Value, Operator] = {}
-        self._uses = use_counts(block)
+        self._patterns = Patterns(use_counts(block), self._data)
 
     def rewrite(self, operator: Operator) -> Operator | None:
         """What takes the operator's place; nothing if its result is a constant."""
@@ -68,13 +67,10 @@ class _Simplifier:
             return operator
         if self._fold(operator):
             return None
-        if operator.op in POINTWISE and operator.output not in self._known:
-            operator = self._tabulate(operator) or self._interpolate(operator) or operator
-            operator = self._note_normalising(operator)
-        elif operator.op.startswith("REDUCE_"):
-            operator = self._join_reductions(operator)
-        self._producers[operator.output] = operator
-        return operator
+        if operator.output in self._known:
+            return operator
+        tabulated = self._tabulate(operator) if operator.op in POINTWISE else None
+        return self._patterns.match(operator) or tabulated or operator
 
     def _data(self, value: Value) -> Array | None:
         return self._known.get(value) if value.data is None else value.data
@@ -167,54 +163,6 @@ class _Simplifier:
                 attributes = {"weights": fitted[0], "stage": fitted[1]}
                 return Operator("AFFINE", (anchor,), (result,), attributes, sources)
         return None
-
-    def _interpolate(self, operator: Operator) -> Operator | None:
-        """An int16 TABLE and the RESCALE that rounds its fraction away are the hardware's table."""
-        table = self._producers.get(operator.inputs[0])
-        is_pair = operator.op == "RESCALE" and table and table.op == "TABLE"
-        if not (table and is_pair and operator.output.dtype is DType.INT16):
-            return None
-        knots, *parameters = map(self._data, (table.inputs[1], *operator.inputs[1:]))
-        stage = rescale_stage(operator, [each for each in parameters if each is not None])
-        rounds = stage.is_uniform and stage.scale == (1, FRACTION_BITS) and not stage.zero_point
-        if not rounds or operator.attributes["output_unsigned"]:
-            return None
-        sources = (*table.sources, *operator.sources)
-        return Operator("LOOKUP", table.inputs[:1], operator.outputs, {"table": knots}, sources)
-
-    def _note_normalising(self, operator: Operator) -> Operator:
-        """Bounds alone cannot show that `x << (clz(x) - 1)` keeps all its bits."""
-        if operator.op != "LOGICAL_LEFT_SHIFT":
-            return operator
-        x, amount = operator.inputs
-        amounts = self._by_leading_zeros(amount, x, _LONGEST_CHAIN // 2)
-        if amounts is None or amounts.size == 1:
-            return operator
-        return replace(operator, attributes={"amount_by_leading_zeros": amounts})
-
-    def _by_leading_zeros(self, value: Value, x: Value, depth: int) -> Array | None:
-        if (data := self._data(value)) is not None:
-            return data.reshape(1) if data.size == 1 else None
-        producer = self._producers.get(value)
-        if producer is None or producer.op not in POINTWISE or not depth:
-            return None
-        if producer.op == "CLZ" and producer.inputs[0] is x:
-            return np.arange(33)
-        inputs = [self._by_leading_zeros(each, x, depth - 1) for each in producer.inputs]
-        known = [each for each in inputs if each is not None]
-        return evaluate(producer, known) if len(known) == len(inputs) else None
-
-    def _join_reductions(self, operator: Operator) -> Operator:
-        (x,), axis = operator.inputs, operator.attributes["axis"]
-        first = self._producers.get(x)
-        if first is None or first.op != operator.op or self._uses[x] > 1:
-            return operator
-        axes = sorted({axis, *first.attributes.get("axes", [first.attributes["axis"]])})
-        if axes[-1] - axes[0] >= len(axes):
-            return operator
-        attributes = {"axis": axis, "axes": axes}
-        sources = (*first.sources, *operator.sources)
-        return Operator(operator.op, first.inputs, operator.outputs, attributes, sources)
 
 
 def _by_channel(data: Array) -> Array | None:

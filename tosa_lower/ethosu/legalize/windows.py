@@ -1,4 +1,4 @@
-"""Convolutions and pools of any size, on [N, H, W, C], as operations within the hardware's limits."""
+"""Convolutions and pools of any size, on [N, H, W, C], within the hardware's limits."""
 
 from collections.abc import Iterator
 from functools import cache
