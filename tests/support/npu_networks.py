@@ -7,6 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tosa_lower.ethosu import sim
+from tosa_lower.ethosu.backend import Goal, compile_network
+from tosa_lower.ethosu.hw.system import load_target
 from tosa_lower.ethosu.operations import (
     Activation,
     Buffer,
@@ -23,6 +26,8 @@ from tosa_lower.ethosu.operations import (
     Window,
 )
 from tosa_lower.ports import Port
+
+FAST, SMALL = Goal("performance"), Goal("size")
 
 
 class Builder:
@@ -100,10 +105,9 @@ class Builder:
     def multiply(self, x, y):
         return self.add(x, y, kind=ElementwiseKind.MUL, scale=Scale(1, 8 * self.itemsize - 2))
 
-    def concat(self, *makers):
-        """Each maker is (depth, function of the view to fill); `shape` comes from the first item."""
-        (height, width), *makers = makers
-        whole, start = self.new((height, width, sum(depth for depth, _ in makers))), 0
+    def concat(self, size, *makers):
+        """Each maker is a depth and a function that fills a view of that depth."""
+        whole, start = self.new((*size, sum(depth for depth, _ in makers))), 0
         for depth, make in makers:
             make(channels(whole, start, depth))
             start += depth
@@ -275,3 +279,18 @@ def _taps(operation, x, padding):
     for row, column in np.ndindex(window.kernel):
         moved = x[row * window.dilation[0] :, column * window.dilation[1] :]
         yield (row, column), moved[:: window.stride[0], :: window.stride[1]][:height, :width]
+
+
+def checked(network, goal=FAST, target="ethos-u55-128", memory_mode="Shared_Sram"):
+    """The compilation and its timeline, once the stream has proved legal and bit-exact."""
+    system = load_target(target, memory_mode=memory_mode)
+    compilation = compile_network(network, system, goal)
+    inputs = random_inputs(network)
+    results = sim.run(compilation.program, inputs)
+    for got, wanted in zip(results, evaluate(network, inputs), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    program = compilation.program
+    used = program.fast_bytes if system.dedicated_sram else program.arena_bytes
+    assert compilation.sram_bytes == used
+    assert goal.sram is None or used <= goal.sram
+    return compilation, sim.estimate(program, system)

@@ -17,7 +17,6 @@ _CLOSE_ENOUGH = 1.004
 class Packing(NamedTuple):
     addresses: dict[Storage, int]
     nbytes: int
-    space: Space
 
 
 def bytes_alive(storages: Iterable[Storage], moments: int) -> list[int]:
@@ -49,9 +48,8 @@ def pack(
                 if storage not in addresses:
                     addresses[storage] = space.lowest(storage.tenancies)
                     space.occupy(addresses[storage], storage.tenancies)
-        return Packing(
-            addresses, max((a + _top(s) for s, a in addresses.items()), default=0), space
-        )
+        ends = (address + _top(storage) for storage, address in addresses.items())
+        return Packing(addresses, max(ends, default=0))
 
     orders = [sorted(storages, key=key, reverse=True) for key in _PRIORITIES]
     best = current = attempt(orders.pop(0))

@@ -23,7 +23,8 @@ class Draft:
 
     def __init__(self, layout: Layout, prices: Prices, budget: int) -> None:
         self.layout, self._prices, self.budget = layout, prices, budget
-        self.jobs = make_jobs(layout, prices, budget)
+        self._space = layout.occupancy(budget)
+        self.jobs = make_jobs(layout, prices, self._space)
 
     @cached_property
     def point(self) -> Point:
@@ -56,7 +57,7 @@ class Draft:
         )
 
     def _stage(self, sizes: Sequence[int]) -> Staging:
-        return stage(self.jobs, sizes, self.layout.sram.space, self._prices, self.budget)
+        return stage(self.jobs, sizes, self._space, self._prices)
 
     def _point(self, staging: Staging) -> Point:
         sram = blocks.round_up(max(self.layout.sram.nbytes, staging.top), limits.ALIGNMENT)

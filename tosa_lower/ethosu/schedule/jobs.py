@@ -16,6 +16,7 @@ from tosa_lower.ethosu.schedule.pieces import Padding, Piece
 from tosa_lower.ethosu.schedule.prices import Prices, weights_key
 from tosa_lower.ethosu.schedule.result import Map
 from tosa_lower.ethosu.schedule.slices import Home, Room, Slice
+from tosa_lower.ethosu.schedule.space import Space
 from tosa_lower.ethosu.schedule.steps import Step
 
 
@@ -35,18 +36,18 @@ class Job(NamedTuple):
     """Equal for jobs that read one copy of their weights in SRAM. None leaves them in flash."""
 
 
-def make_jobs(layout: Layout, prices: Prices, budget: int) -> list[Job]:
+def make_jobs(layout: Layout, prices: Prices, space: Space) -> list[Job]:
     by_group = groupby(enumerate(layout.steps, 1), lambda numbered: numbered[1].group)
     return [
         job
         for group, steps in by_group
-        for job in _GroupJobs(layout, prices, budget, group, dict(steps))
+        for job in _GroupJobs(layout, prices, space, group, dict(steps))
     ]
 
 
 class _GroupJobs:
     def __init__(
-        self, layout: Layout, prices: Prices, budget: int, group: Group, steps: dict[int, Step]
+        self, layout: Layout, prices: Prices, space: Space, group: Group, steps: dict[int, Step]
     ) -> None:
         self._layout, self._prices, self._group, self._steps = layout, prices, group, steps
         nodes = layout.graph.nodes
@@ -55,7 +56,7 @@ class _GroupJobs:
             zip(members, group.heights or [n.height for n in members], strict=True)
         )
         start, stop = min(steps), max(steps) + 1
-        gaps = layout.sram.space.gaps(start, stop, budget) if prices.staging_pays else []
+        gaps = space.gaps(start, stop) if prices.staging_pays else []
         self._resident: set[Node] = set()
         if group.heights:
             self._resident, gaps = slices.residents(prices, self._heights, gaps)

@@ -8,6 +8,7 @@ from tosa_lower.ethosu.schedule import allocate
 from tosa_lower.ethosu.schedule.graph import Graph
 from tosa_lower.ethosu.schedule.plan import Plan
 from tosa_lower.ethosu.schedule.result import Map
+from tosa_lower.ethosu.schedule.space import Space
 from tosa_lower.ethosu.schedule.steps import unroll
 from tosa_lower.ethosu.schedule.storage import Storage, plan_storage
 
@@ -46,6 +47,13 @@ class Layout:
             if start <= peak < stop
         ]
         return sorted(tenants, key=lambda tenant: -tenant[1])
+
+    def occupancy(self, budget: int) -> Space:
+        """The SRAM with the feature maps in it."""
+        space = Space(self.moments, budget)
+        for storage, address in self.sram.addresses.items():
+            space.occupy(address, storage.tenancies)
+        return space
 
     def address(self, buffer: Buffer) -> int:
         return self.places[buffer][2]

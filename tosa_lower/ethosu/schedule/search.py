@@ -1,6 +1,6 @@
 """The frontier between SRAM and cycles, and the point on it that a goal asks for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -22,6 +22,7 @@ from tosa_lower.ethosu.schedule.result import Point, Schedule
 
 _STRIPE_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _TALL_STRIPE_HEIGHTS = (8, 16, 32)
+_CYCLE_CHARGE = 0.1
 _RETRIES = 24
 _BUDGETS = 48
 _NAMED_TENSORS = 8
@@ -53,23 +54,21 @@ class DoesNotFit(Error):
 
 
 class _Preference(NamedTuple):
-    """Minimises SRAM ** `sram` * cycles ** `cycles`, trying no more than so many plans and steps."""
-
-    sram: float
-    cycles: float
+    demerit: Callable[[Point], float]
     plans: int
-    steps: int
-
-    def demerit(self, point: Point) -> float:
-        return float(max(point.sram_bytes, 1) ** self.sram * point.cycles**self.cycles)
+    jobs: int
+    """No further plan is drafted once there are this many kernel operations in all."""
 
 
-_FAST = _Preference(sram=0.015, cycles=1, plans=4, steps=150)
+_FAST = _Preference(lambda point: point.cycles * (point.sram_bytes + 1) ** 0.015, 4, 150)
 """Twice the SRAM must save 1% of the cycles."""
-_SMALL = _Preference(sram=1, cycles=0.1, plans=8, steps=2500)
-"""Twice the cycles must save 7% of the SRAM."""
-_WITHIN = _Preference(sram=0.001, cycles=1, plans=8, steps=1000)
-_LEAST = _Preference(sram=1, cycles=0.001, plans=4, steps=2500)
+_WITHIN = _Preference(lambda point: point.cycles * (point.sram_bytes + 1) ** 0.001, 8, 1000)
+
+
+def _small(fewest_cycles: int, charge: float) -> _Preference:
+    """Each multiple of the fewest cycles must save about this share of the SRAM."""
+    rate = charge / max(fewest_cycles, 1)
+    return _Preference(lambda point: (point.sram_bytes + 1) * (1 + rate * point.cycles), 8, 2500)
 
 
 class Search:
@@ -85,7 +84,7 @@ class Search:
         limit = min((each for each in (goal.sram, cache) if each is not None), default=None)
         draft = None
         if goal.optimise == "size":
-            draft = self._small(_SMALL)
+            draft = self._small(_CYCLE_CHARGE)
         elif goal.sram is None:
             draft = self._fast()
         if draft is None or (limit is not None and draft.budget > limit):
@@ -112,18 +111,20 @@ class Search:
         plans = planner.plans(_budgets(planner.least(), planner.most()))
         return self._best(plans, _FAST)
 
-    def _small(self, preference: _Preference) -> Draft:
-        least = self._thorough.least()
-        return self._best(self._thorough.plans(_budgets(least, 2 * least)), preference)
+    def _small(self, charge: float) -> Draft:
+        planner = self._thorough
+        least = planner.least()
+        fewest = min(plan.point.cycles for plan in planner.plans([planner.most()]))
+        return self._best(planner.plans(_budgets(least, 2 * least)), _small(fewest, charge))
 
     def _within(self, limit: int) -> Draft:
         plans: list[Plan] = []
+        usable = min(limit - limit % limits.ALIGNMENT, self._ample())
         for spilled in self._spills(limit):
             planner = self._planner(spilled, limit // 2, _STRIPE_HEIGHTS)
             least = planner.least()
-            plans += planner.plans(_budgets(least, limit) if least <= limit else [least])
+            plans += planner.plans(_budgets(least, usable))
         plans.sort(key=lambda plan: (plan.memory > limit, plan.point.cycles))
-        usable = limit - limit % limits.ALIGNMENT
         layouts = map(self._lay_out, _distinct(plans, _RETRIES))
         fitting = (layout for layout in layouts if layout.sram.nbytes <= usable)
         drafts = _affordable((Draft(each, self._prices, usable) for each in fitting), _WITHIN)
@@ -134,12 +135,17 @@ class Search:
             raise DoesNotFit(limit, smallest.sram.nbytes, smallest.alive_at_peak())
         return Draft(smallest, self._prices, usable)
 
+    def _ample(self) -> int:
+        """More SRAM than any schedule can put to use."""
+        weights = sum(self._prices.load(node).whole for node in self._graph.nodes)
+        return 2 * (sum(self._graph.sizes.values()) + weights)
+
     def _smallest(self) -> Layout:
         """The same for every limit, so that the least figure reported is one that compiles."""
         if self._target.dedicated_sram:
             return self._lay_out(self._planner(frozenset(self._graph.sizes), 0, ()).plans([0])[0])
-        self._small(_SMALL)
-        self._small(_LEAST)
+        self._small(_CYCLE_CHARGE)
+        self._small(_CYCLE_CHARGE / 1000)
         return min(self._layouts.values(), key=lambda layout: layout.sram.nbytes)
 
     def _best(self, plans: list[Plan], preference: _Preference) -> Draft:
@@ -178,11 +184,11 @@ class Search:
 
 
 def _affordable(drafts: Iterable[Draft], preference: _Preference) -> Iterator[Draft]:
-    steps = 0
+    jobs = 0
     for draft in islice(drafts, preference.plans):
         yield draft
-        steps += len(draft.jobs)
-        if steps > preference.steps:
+        jobs += len(draft.jobs)
+        if jobs > preference.jobs:
             return
 
 

@@ -26,7 +26,7 @@ class Home(Enum):
 
 
 class Slice(NamedTuple):
-    """Output channels that run as one kernel operation, and so have a weight stream to themselves."""
+    """Output channels that run as one kernel operation, with a weight stream of their own."""
 
     channels: Range
     block_depth: int

@@ -23,10 +23,10 @@ class Tenancy(NamedTuple):
 class Space:
     """Each moment is an integer with a bit for each cell of memory, set when the cell is in use."""
 
-    def __init__(self, moments: int, expected_bytes: int) -> None:
-        self.cell = (
-            limits.ALIGNMENT << (expected_bytes // limits.ALIGNMENT // _RESOLUTION).bit_length()
-        )
+    def __init__(self, moments: int, nbytes: int) -> None:
+        """`nbytes` sets the size of a cell and ends the last gap. Objects may lie beyond it."""
+        coarseness = (nbytes // limits.ALIGNMENT // _RESOLUTION).bit_length()
+        self.nbytes, self.cell = nbytes, limits.ALIGNMENT << coarseness
         self._used = [0] * moments
 
     def lowest(self, tenancies: Iterable[Tenancy]) -> int:
@@ -46,9 +46,9 @@ class Space:
             bits = (1 << last) - (1 << first)
             self._used[start:stop] = [used | bits for used in self._used[start:stop]]
 
-    def gaps(self, start: int, stop: int, ceiling: int) -> list[int]:
-        """The sizes of the ranges below the ceiling that stay free from start until stop."""
-        free = ~reduce(or_, self._used[start:stop], 0) & (1 << ceiling // self.cell) - 1
+    def gaps(self, start: int, stop: int) -> list[int]:
+        """The sizes of the ranges that stay free from start until stop."""
+        free = ~reduce(or_, self._used[start:stop], 0) & (1 << self.nbytes // self.cell) - 1
         sizes = []
         while free:
             lowest = free & -free
@@ -59,8 +59,8 @@ class Space:
 
     def stretched(self, moments: Sequence[int]) -> "Space":
         """A copy on another clock, whose moments are these of the present one."""
-        copy = Space(0, 0)
-        copy.cell, copy._used = self.cell, [self._used[moment] for moment in moments]
+        copy = Space(0, self.nbytes)
+        copy._used = [self._used[moment] for moment in moments]
         return copy
 
     def _cells(self, low: int, high: int) -> tuple[int, int]:

@@ -47,11 +47,9 @@ class Staging(NamedTuple):
     """The end of the highest copy."""
 
 
-def stage(
-    jobs: Sequence[Job], sizes: Sequence[int], space: Space, prices: Prices, budget: int
-) -> Staging:
+def stage(jobs: Sequence[Job], sizes: Sequence[int], space: Space, prices: Prices) -> Staging:
     """`sizes` has the bytes of each job's weights and records."""
-    stager = _Stager(jobs, sizes, space.stretched([job.moment for job in jobs]), prices, budget)
+    stager = _Stager(jobs, sizes, space.stretched([job.moment for job in jobs]), prices)
     for index in range(len(jobs)):
         stager.fetch_for(index)
         stager.fetch_ahead(index)
@@ -62,10 +60,10 @@ def stage(
 
 class _Stager:
     def __init__(
-        self, jobs: Sequence[Job], sizes: Sequence[int], space: Space, prices: Prices, budget: int
+        self, jobs: Sequence[Job], sizes: Sequence[int], space: Space, prices: Prices
     ) -> None:
         self._jobs, self._sizes, self._space = jobs, sizes, space
-        self._prices, self._budget = prices, budget
+        self._prices = prices
         tables = [job.operation.activation.table for job in jobs]
         self._slots, self._tables = place_tables(prices.accelerator, tables)
         users: dict[Hashable, list[int]] = {}
@@ -124,7 +122,7 @@ class _Stager:
         nbytes = self._sizes[users[0]]
         tenancy = Tenancy(max(first, 0), users[-1] + 1, 0, nbytes)
         address = self._space.lowest([tenancy])
-        if address + nbytes > self._budget:
+        if address + nbytes > self._space.nbytes:
             return False
         self._space.occupy(address, [tenancy])
         copy = Copy(address, nbytes, tenancy.start, self._wanted.popleft())
