@@ -41,7 +41,7 @@ def _quantized(c: Conversion, layer: Normalize, x: Fixed, count: int) -> Fixed:
     gain = gain // count * count if exact and layer.centre else gain
     # The least that a row which is not constant can deviate, in its squared norm.
     least = max(0.5, floor**2) * gain**2 / 2**30
-    tolerance = max(c.output.quantization.scale / 4, math.sqrt(count) * 2**-21)
+    tolerance = max(c.output.quantization.scale / 4, math.sqrt(count) * max(2**-21, count * 2**-30))
     if gain < 1 or (not exact and math.sqrt(count / (least * 2**30)) > tolerance):
         raise Imprecise
     unit = x.scale / math.floor(gain)

@@ -12,7 +12,7 @@ from tosa_lower.graph.layers import Table
 from tosa_lower.graph.tensor import Tensor
 from tosa_lower.ports import Array
 from tosa_lower.rescale.scaling import quantize
-from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MIN, Piece, fit_pieces
+from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MIN, TOLERANCE, Piece, fit_pieces
 from tosa_lower.tosa.ir import DType, Value
 
 _MAX_PIECES = 16
@@ -31,7 +31,7 @@ def table(c: Conversion, layer: Table, x: Tensor) -> Value:
     # An 8-bit result is tabulated with fraction bits, so that it is rounded only once.
     fraction = FRACTION_BITS if dtype is DType.INT8 else 0
     wanted = np.clip(layer.steps - unsigned_offset(c.output.dtype), *dtype.limits) * 2.0**fraction
-    fit = fit_pieces(wanted, max(0.4 * 2**fraction, 0.95)) if dtype.bits < 32 else None
+    fit = fit_pieces(wanted, max(0.4 * 2**fraction, TOLERANCE)) if dtype.bits < 32 else None
     if fit is None or (len(fit[0]) > _MAX_PIECES and not c.options.npu):
         indices = c.sub(c.cast(value, DType.INT32), INT16_MIN)
         return c.reshape(take(c, c.constant(rounded, dtype), 0, indices), x.shape)

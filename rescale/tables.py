@@ -10,8 +10,8 @@ from tosa_lower.rescale.scaling import Integers
 FRACTION_BITS = 7
 SEGMENTS = 512
 INT16_MIN, INT16_MAX = -(1 << 15), (1 << 15) - 1
-KNOTS = np.arange(SEGMENTS + 1) * (1 << FRACTION_BITS) + INT16_MIN
-"""The inputs that the entries stand for. The last lies just beyond int16."""
+TOLERANCE = 1.25
+"""In steps of a 16-bit result. Rounding the entries takes half a step, and so does the result."""
 
 
 def interpolate(entries: ArrayLike, x: ArrayLike) -> Integers:

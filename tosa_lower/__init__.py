@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tosa_lower.compiling import Compiled, compile
-    from tosa_lower.errors import Error, FileError, Problem, Refused, UsageError
+    from tosa_lower.errors import Error, FileError, Problem, Refused, Unsupported, UsageError
     from tosa_lower.graph import Builder, Graph, Layer, Quantization, Tensor
     from tosa_lower.lowering import Lowered, lower
     from tosa_lower.ports import Port
+    from tosa_lower.support import Support, layer_blocks, supports
 
 __all__ = [
     "Builder",
@@ -22,12 +23,16 @@ __all__ = [
     "Problem",
     "Quantization",
     "Refused",
+    "Support",
     "Tensor",
+    "Unsupported",
     "UsageError",
     "compile",
+    "layer_blocks",
     "lower",
+    "supports",
 ]
-_HOMES = ("errors", "ports", "graph", "lowering", "compiling")
+_HOMES = ("errors", "ports", "graph", "lowering", "support", "compiling")
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""Takes one generated graph through onnxruntime, the reference model, tosa-opt and the simulator."""
+"""Takes one generated graph through onnxruntime, the reference model, tosa-opt and the NPU."""
 
 import subprocess
 import tempfile
@@ -14,7 +14,10 @@ from tosa_lower.ethosu.backend import DoesNotFit
 from tosa_lower.ethosu.hw.accelerators import NATIVE_NAMES
 
 TOSA_BIN = Path(next(iter(tosa_tools.__path__))) / "bin"
-LEVEL_8K = "profiles=pro_int,pro_fp extensions=int16,doubleround,controlflow level=8k specification_version=1.0"
+LEVEL_8K = (
+    "profiles=pro_int,pro_fp extensions=int16,doubleround,controlflow "
+    "level=8k specification_version=1.0"
+)
 
 
 def validate(tosa):

@@ -16,6 +16,7 @@ from tosa_lower.graph.passes.chains import Chains
 from tosa_lower.graph.passes.curves import Curve, plan_curve
 from tosa_lower.graph.passes.estimates import Estimate, estimate, hull
 from tosa_lower.graph.tensor import Quantization, Tensor
+from tosa_lower.rescale.tables import TOLERANCE
 
 _SIXTEEN_BIT_INPUT = (
     layers.AveragePool2d,
@@ -171,7 +172,9 @@ class _Regions:
             alone = all(r and roots.get(r.outputs[0]) is root for r in self._readers[root])
             x = self._narrowed(node, root, curve.domain, alone)
         holder = final or curve.estimate.holder(32 if x.dtype.itemsize == 1 else 16)
-        y = self._define(node.output, curve.estimate, holder)
+        interpolated = x.dtype.itemsize == 2 and np.dtype(holder.dtype).itemsize == 2
+        known = curve.estimate.worse_by((TOLERANCE - 1) * holder.scale * interpolated)
+        y = self._define(node.output, known, holder)
         steps = np.asarray(curve.values / holder.scale + holder.zero_point)
         sources = merged_sources(self._chains.nodes(node.output))
         self._emit(Node(layers.Table(steps), (x,), (y,), sources))
