@@ -1,22 +1,22 @@
 """From a model to an Ethos-U program."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tosa_lower import files
-from tosa_lower.converters import Converter
-from tosa_lower.errors import Error, UsageError, require_option
+from tosa_lower.advice import require_integer, with_cut
+from tosa_lower.errors import Error, Refused, UsageError, require_option
 from tosa_lower.ethosu import sim
 from tosa_lower.ethosu.backend import Compilation, Goal, compile_block
 from tosa_lower.ethosu.hw.program import Program
 from tosa_lower.ethosu.hw.system import Target, load_target
-from tosa_lower.loading import InputShapes, Model, Operators
-from tosa_lower.lowering import Layout, Lowered, lower
+from tosa_lower.loading import Model
+from tosa_lower.lowering import Lowered, Progress, lower
 from tosa_lower.ports import Array, Port
 from tosa_lower.running import Feeds, random_inputs, run_program
 
@@ -80,34 +80,37 @@ def compile(
     config: files.PathLike | Sequence[files.PathLike] = (),
     system_config: str | None = None,
     memory_mode: str | None = None,
-    input_shapes: InputShapes | None = None,
-    layout: Layout = "model",
-    converters: Mapping[type, Converter] | None = None,
-    operators: Operators | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
+    **lowering: Any,
 ) -> Compiled:
-    """Compiles anything that `lower` takes or gives. `sram` is a hard limit in bytes."""
+    """Compiles anything that `lower` takes or gives, and passes other keywords on to it.
+
+    `sram` is a hard limit in bytes.
+    """
     configs = [config] if isinstance(config, str | os.PathLike) else config
     system = load_target(target, configs, system_config, memory_mode)
     backend = backend or ("native" if system.native else "vela")
     require_option(f"the backend for {target}", backend, ("native", "vela")[not system.native :])
     require_option("optimise", optimise, ("performance", "size"))
     if not isinstance(model, Lowered):
-        model = lower(
-            model,
-            input_shapes=input_shapes,
-            layout=layout,
-            target=target,
-            converters=converters,
-            operators=operators,
-        )
-    if backend == "vela":
-        return _through_vela(model, system, Goal(optimise, sram))
-    compilation = compile_block(
-        model.block, model.inputs, model.outputs, system, Goal(optimise, sram), progress
-    )
-    cycles = round(sim.estimate(compilation.program, system).cycles)
-    return Compiled(model, system, compilation.program, compilation.sram_bytes, cycles, compilation)
+        model = lower(model, target=target, progress=progress, **lowering)
+    elif lowering:
+        raise UsageError(f"{next(iter(lowering))} has no effect on a model that is lowered already")
+    try:
+        require_integer(model)
+        if backend == "vela":
+            return _through_vela(model, system, Goal(optimise, sram))
+        return _natively(model, system, Goal(optimise, sram), progress)
+    except Refused as refused:
+        raise with_cut(
+            refused, model.recipe and model.recipe._replace(target=system.name)
+        ) from None
+
+
+def _natively(lowered: Lowered, target: Target, goal: Goal, progress: Progress | None) -> Compiled:
+    result = compile_block(lowered.block, lowered.inputs, lowered.outputs, target, goal, progress)
+    cycles = round(sim.estimate(result.program, target).cycles)
+    return Compiled(lowered, target, result.program, result.sram_bytes, cycles, result)
 
 
 def _through_vela(lowered: Lowered, target: Target, goal: Goal) -> Compiled:

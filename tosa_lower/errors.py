@@ -1,6 +1,6 @@
 """What can go wrong, in the words users see."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 
@@ -28,7 +28,7 @@ class Problem:
     remedy: str = ""
 
     def __str__(self) -> str:
-        names = ", ".join(f"'{name}'" for name in self.sources)
+        names = listed(self.sources)
         where = f"{names} ({self.subject})" if names else self.subject
         found = f"; found {self.found}" if self.found else ""
         return f"{where}: {self.rule}{found}. {self.remedy}".rstrip()
@@ -76,6 +76,11 @@ class Unsupported(Error):
 
     def __str__(self) -> str:
         return str(self.at(()))
+
+
+def listed(names: Sequence[str], shown: int = 8) -> str:
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(f"'{name}'" for name in names[:shown]) + more
 
 
 def require_option(name: str, value: object, choices: Collection[str]) -> None:

@@ -13,6 +13,8 @@ from tosa_lower.tosa.ir import Block
 if TYPE_CHECKING:
     import onnx
 
+    from tosa_lower.frontends.onnx.model import Source
+
 Model = Union[files.PathLike, bytes, Graph, "onnx.ModelProto"]
 InputShapes = Mapping[str, Sequence[int]]
 Operators = Mapping[str, Callable[..., Any]]
@@ -26,35 +28,52 @@ def file_format(data: bytes) -> str:
 
 
 def load(
-    model: Model, input_shapes: InputShapes, operators: Operators
+    model: "Model | Source", input_shapes: InputShapes, operators: Operators
 ) -> tuple[Graph | Block, list[str]]:
     """The graph, and notes for the user."""
-    name, folder = "the model", None
-    if isinstance(model, str | os.PathLike):
-        name, folder, model = os.fspath(model), Path(model).parent, files.read(model)
-    if isinstance(model, Graph) or (isinstance(model, bytes) and file_format(model) == "tosa"):
-        if input_shapes:
-            raise UsageError(f"--input-shape: the shapes of {name} are fixed already")
-        return (model if isinstance(model, Graph) else _verified_tosa(model, name)), []
+    model, name = _opened(model)
     if isinstance(model, bytes) and file_format(model) == "tflite":
         from tosa_lower.frontends import tflite
 
         return tflite.import_model(model, name, input_shapes)
+    if isinstance(model, Graph | bytes):
+        if input_shapes:
+            raise UsageError(f"--input-shape: the shapes of {name} are fixed already")
+        return (model if isinstance(model, Graph) else _verified_tosa(model, name)), []
+
+    from tosa_lower.frontends.onnx.importer import import_model
+
+    return import_model(model, input_shapes, operators)
+
+
+def onnx_source(model: Model, purpose: str) -> "Source":
+    source, name = _opened(model)
+    if isinstance(source, Graph | bytes):
+        raise UsageError(f"{purpose} works on ONNX models only, and {name} is not one")
+    return source
+
+
+def _opened(model: "Model | Source") -> "tuple[Graph | bytes | Source, str]":
+    """With its name. ONNX is parsed, so that the file's bytes can go; other formats are not."""
+    name, folder = "the model", None
+    if isinstance(model, str | os.PathLike):
+        name, folder, model = os.fspath(model), Path(model).parent, files.read(model)
+    if isinstance(model, Graph) or (isinstance(model, bytes) and file_format(model) != "onnx"):
+        return model, name
     if Path(name).suffix in (".tosa", ".tflite") and isinstance(model, bytes) and model[0] != 8:
         raise FileError(f"{name}: this is not a {Path(name).suffix} file, or it is damaged")
 
-    from tosa_lower.frontends.onnx.importer import import_model
     from tosa_lower.frontends.onnx.model import Source, parse
 
+    if isinstance(model, Source):
+        return model, model.name
     if isinstance(model, bytes):
-        model, source = b"", parse(model, name, folder)  # the file's bytes can go now
-    elif hasattr(model, "opset_import"):
-        source = Source(model, name, folder)
-    else:
+        return parse(model, name, folder), name
+    if not hasattr(model, "opset_import"):
         raise UsageError(
             f"a model is a path, bytes, an onnx.ModelProto or a Graph, not {type(model).__name__}"
         )
-    return import_model(source, input_shapes, operators)
+    return Source(model, name, folder), name
 
 
 def _verified_tosa(data: bytes, name: str) -> Block:

@@ -1,27 +1,38 @@
 """From a model to TOSA."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from tosa_lower import files
 from tosa_lower.converters import CONVERTERS, Converter
 from tosa_lower.converters.conversion import Options
 from tosa_lower.converters.link import link
-from tosa_lower.errors import UsageError, require_option
+from tosa_lower.errors import Refused, UsageError, require_option
+from tosa_lower.frontends.cuts import Cut
 from tosa_lower.graph.passes import optimise
 from tosa_lower.graph.passes.integer import float_sources
 from tosa_lower.graph.ports import describe_ports
-from tosa_lower.loading import InputShapes, Model, Operators, load
+from tosa_lower.loading import InputShapes, Model, Operators, load, onnx_source
 from tosa_lower.ports import Array, Port
 from tosa_lower.running import Feeds, run_tosa
 from tosa_lower.tosa.ir import Block
 from tosa_lower.tosa.ports import block_ports
 
+if TYPE_CHECKING:
+    from tosa_lower.calibrate.result import Calibration
+    from tosa_lower.frontends.onnx.model import Source
+    from tosa_lower.samples import SampleSet, SampleSource
+
 Io = Literal["model", "quantized"]
 Layout = Literal["model", "nhwc"]
+Activations = Literal["auto", "int8", "int16"]
+Method = Literal["minmax", "percentile", "mse"]
+Names = str | Sequence[str]
+Progress = Callable[[int, int], None]
+"""Called with the steps done and their total, from zero again for each stage."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,9 @@ class Lowered:
     """Choices made on the user's behalf."""
     float_nodes: tuple[str, ...] = ()
     """Nodes that work on quantised values but have to compute in float."""
+    calibration: "Calibration | None" = field(default=None, repr=False)
+    recipe: "Recipe | None" = field(default=None, repr=False)
+    """What this was lowered from, and how."""
 
     @cached_property
     def tosa(self) -> bytes:
@@ -51,6 +65,59 @@ class Lowered:
         return run_tosa(self.tosa, self.inputs, self.outputs, inputs)
 
 
+class Recipe(NamedTuple):
+    """The checked arguments of `lower`."""
+
+    model: Model
+    input_shapes: InputShapes
+    cut: Cut
+    io: Io
+    layout: Layout
+    target: str | None
+    samples: "SampleSet | None"
+    activations: Activations
+    method: Method
+    converters: Mapping[type, Converter]
+    operators: Operators
+
+    def lower(self, progress: Progress | None = None) -> Lowered:
+        model: Model | Source = self.model
+        shapes, calibration, notes = self.input_shapes, None, list[str]()
+        if self.samples:
+            calibration, notes = self._calibrate(self.samples, progress)
+            model, shapes = calibration.model, {}
+        elif self.cut:
+            model, shapes = self.source()
+        graph, loading_notes = load(model, shapes, self.operators)
+        if isinstance(graph, Block):
+            if self.layout != "model":
+                raise UsageError("--layout: a .tosa file's layout is fixed already")
+            return Lowered(graph, *block_ports(graph), recipe=self)
+        graph, permutations = optimise(graph, self.io == "quantized", self.layout == "nhwc")
+        block, imprecise = link(graph, Options(self.converters, npu=bool(self.target)))
+        inputs, outputs = describe_ports(graph, *permutations)
+        in_float = float_sources(graph) + imprecise
+        return Lowered(
+            block, inputs, outputs, (*loading_notes, *notes), in_float, calibration, self
+        )
+
+    def source(self) -> "tuple[Source, InputShapes]":
+        """The ONNX model once it is cut, and the shapes given for the inputs that it has then."""
+        from tosa_lower.frontends.onnx.cut import cut_model
+
+        return cut_model(onnx_source(self.model, "cutting"), self.cut, self.input_shapes)
+
+    def _calibrate(
+        self, samples: "SampleSet", progress: Progress | None
+    ) -> "tuple[Calibration, list[str]]":
+        from tosa_lower.calibrate.feeding import part_and_feed
+        from tosa_lower.calibrate.pipeline import calibrate
+
+        whole, nhwc = onnx_source(self.model, "--calibrate"), self.layout == "nhwc"
+        part, feed = part_and_feed(whole, self.cut, self.input_shapes, samples, nhwc)
+        return calibrate(part, feed, self.method, self.activations, self.operators, progress)
+
+
 def lower(
     model: Model,
     *,
@@ -58,27 +125,64 @@ def lower(
     io: Io | None = None,
     layout: Layout = "model",
     target: str | None = None,
+    cut_inputs: Names = (),
+    cut_outputs: Names = (),
+    calibrate: "SampleSource | None" = None,
+    activations: Activations | None = None,
+    calibration_method: Method | None = None,
     converters: Mapping[type, Converter] | None = None,
     operators: Operators | None = None,
+    progress: Progress | None = None,
 ) -> Lowered:
     """Lowers a path, a file's bytes, an `onnx.ModelProto` or a layer graph.
 
-    `target` implies `io="quantized"`, and chooses forms that the NPU runs well. `converters` maps
-    layer types of your own to their converters, `operators` ONNX operators to their layers.
+    `target` implies `io="quantized"`, and chooses forms that the NPU runs well. `cut_inputs` and
+    `cut_outputs` name the tensors of an ONNX model at which to begin and end. `calibrate` quantises
+    a float ONNX model from samples: a file, a folder, an array, arrays by input name, or a list of
+    those. `converters` maps layer types of your own to their converters, `operators` ONNX operators
+    to their layers.
     """
-    io = io or ("quantized" if target else "model")
-    require_option("io", io, ("quantized",) if target else ("model", "quantized"))
-    require_option("layout", layout, ("model", "nhwc"))
-    if target:
+    recipe = Recipe(
+        model,
+        input_shapes or {},
+        Cut(_names(cut_inputs), _names(cut_outputs)),
+        io or ("quantized" if target else "model"),
+        layout,
+        target and target.lower(),
+        None if calibrate is None else _sample_set(calibrate),
+        activations or "auto",
+        calibration_method or "minmax",
+        {**CONVERTERS, **(converters or {})},
+        operators or {},
+    )
+    _check_options(recipe)
+    if calibrate is None and (activations or calibration_method):
+        option = "activations" if activations else "calibration-method"
+        raise UsageError(f"--{option} needs --calibrate")
+    try:
+        return recipe.lower(progress)
+    except Refused as refused:
+        from tosa_lower.advice import with_cut
+
+        raise with_cut(refused, recipe) from None
+
+
+def _check_options(recipe: Recipe) -> None:
+    require_option("io", recipe.io, ("quantized",) if recipe.target else get_args(Io))
+    require_option("layout", recipe.layout, get_args(Layout))
+    require_option("activations", recipe.activations, get_args(Activations))
+    require_option("calibration_method", recipe.method, get_args(Method))
+    if recipe.target:
         from tosa_lower.ethosu.hw.accelerators import NAMES
 
-        require_option("target", target.lower(), NAMES)
-    graph, notes = load(model, input_shapes or {}, operators or {})
-    if isinstance(graph, Block):
-        if layout != "model":
-            raise UsageError("--layout: a .tosa file's layout is fixed already")
-        return Lowered(graph, *block_ports(graph))
-    graph, permutations = optimise(graph, io == "quantized", layout == "nhwc")
-    block, imprecise = link(graph, Options({**CONVERTERS, **(converters or {})}, npu=bool(target)))
-    inputs, outputs = describe_ports(graph, *permutations)
-    return Lowered(block, inputs, outputs, tuple(notes), float_sources(graph) + imprecise)
+        require_option("target", recipe.target, NAMES)
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _sample_set(source: "SampleSource") -> "SampleSet":
+    from tosa_lower.samples import SampleSet
+
+    return SampleSet(source)

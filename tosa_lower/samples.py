@@ -41,6 +41,10 @@ class SampleSet:
         if not self._batches:
             raise UsageError("there are no samples")
 
+    @property
+    def names(self) -> set[str]:
+        return set(self._batches[0])
+
     def first_shapes(self, names: Sequence[str]) -> dict[str, Shape]:
         """The shape of the first array that is given for each of these inputs."""
         stacks = _by_input(self._batches[0], names)

@@ -1,1 +1,1 @@
-"""Quantises float models."""
+"""Quantises a float ONNX model from sample inputs. `pipeline.calibrate` is the entry."""

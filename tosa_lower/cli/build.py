@@ -1,12 +1,13 @@
 """`tosa-lower MODEL -o OUT`"""
 
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tosa_lower
 from tosa_lower import files
 from tosa_lower.cli import SUBCOMMANDS, options
+from tosa_lower.cli.progress import progress_bar
 from tosa_lower.errors import UsageError, require_option
 
 if TYPE_CHECKING:
@@ -30,6 +31,13 @@ def _parser() -> ArgumentParser:
         help=".tosa; or with --target also .tflite, .npz or .c",
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help=".json or .html")
+    parser.add_argument(
+        "--save-quantized",
+        "--save-quantised",
+        type=Path,
+        metavar="FILE.onnx",
+        help="with --calibrate, also write the quantised ONNX model",
+    )
     options.add_model_options(parser)
     options.add_npu_options(parser)
     return parser
@@ -37,29 +45,20 @@ def _parser() -> ArgumentParser:
 
 def main(words: list[str]) -> int:
     given = _parser().parse_args(words)
-    npu, suffix = options.npu_arguments(given), given.output.suffix.lower()
-    require_option("the output's suffix", suffix, (".tosa", ".tflite", ".npz", ".c"))
-    if given.report:
-        require_option("the report's suffix", given.report.suffix.lower(), (".json", ".html"))
-    if suffix != ".tosa" and not given.target:
-        raise UsageError(
-            f"a {suffix} output is an NPU program: add --target, such as ethos-u55-128"
-        )
-    if suffix == ".tosa" and npu:
-        raise UsageError(f"--{next(iter(npu)).replace('_', '-')} has no effect on a .tosa output")
-    if given.output.resolve() == Path(given.model).resolve():
-        raise UsageError(f"{given.output}: the output would replace the model. Choose another name")
-
-    lowered = tosa_lower.lower(given.model, **options.lowering_arguments(given))
+    _check_outputs(given)
+    lowered = lower(given)
     result: Lowered | Compiled = lowered
-    if suffix == ".tosa":
+    if given.output.suffix.lower() == ".tosa":
+        if given.target:
+            from tosa_lower.advice import require_quantized
+
+            require_quantized(lowered)
         contents = {given.output: lowered.tosa}
     else:
-        from tosa_lower.cli.progress import progress_bar
-
-        with progress_bar("scheduling") as progress:
-            result = tosa_lower.compile(lowered, given.target, progress=progress, **npu)
+        result = compile(lowered, given)
         contents = result.files(given.output)
+    if lowered.calibration and given.save_quantized:
+        contents[given.save_quantized] = lowered.calibration.model.SerializeToString()
 
     from tosa_lower.report import summary
 
@@ -68,3 +67,37 @@ def main(words: list[str]) -> int:
     files.write(contents)
     print(summary.as_text(result, list(contents)))
     return 0
+
+
+def lower(given: Namespace) -> "Lowered":
+    """As `options.add_model_options` ask."""
+    with progress_bar("calibrating", wanted=bool(given.calibrate)) as progress:
+        return tosa_lower.lower(given.model, progress=progress, **options.lowering_arguments(given))
+
+
+def compile(lowered: "Lowered", given: Namespace) -> "Compiled":
+    """As `options.add_npu_options` ask."""
+    npu = options.npu_arguments(given)
+    with progress_bar("scheduling") as progress:
+        return tosa_lower.compile(lowered, given.target, progress=progress, **npu)
+
+
+def _check_outputs(given: Namespace) -> None:
+    npu, suffix = options.npu_arguments(given), given.output.suffix.lower()
+    require_option("the output's suffix", suffix, (".tosa", ".tflite", ".npz", ".c"))
+    if given.report:
+        require_option("the report's suffix", given.report.suffix.lower(), (".json", ".html"))
+    if given.save_quantized:
+        if not given.calibrate:
+            raise UsageError("--save-quantized needs --calibrate")
+        require_option("--save-quantized's suffix", given.save_quantized.suffix.lower(), (".onnx",))
+    if suffix != ".tosa" and not given.target:
+        raise UsageError(
+            f"a {suffix} output is an NPU program: add --target, such as ethos-u55-128"
+        )
+    if suffix == ".tosa" and npu:
+        raise UsageError(f"--{next(iter(npu)).replace('_', '-')} has no effect on a .tosa output")
+    for what, read in (("model", given.model), ("samples", given.calibrate)):
+        for path in filter(None, (given.output, given.save_quantized)):
+            if read and path.resolve() == Path(read).resolve():
+                raise UsageError(f"{path}: this would replace the {what}. Choose another name")

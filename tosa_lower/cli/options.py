@@ -7,6 +7,10 @@ from typing import Any
 from tosa_lower.cli import SUBCOMMANDS
 from tosa_lower.errors import UsageError
 
+_LOWERING_OPTIONS = (
+    *("io", "layout", "target", "cut_inputs", "cut_outputs"),
+    *("calibrate", "activations", "calibration_method"),
+)
 _NPU_OPTIONS = ("backend", "optimise", "sram", "config", "system_config", "memory_mode")
 
 
@@ -37,6 +41,31 @@ def add_model_options(parser: ArgumentParser) -> None:
         help="'nhwc' makes channels-first inputs and outputs channels-last",
     )
     add("--target", metavar="NPU", help="such as ethos-u55-128; implies --io quantized")
+    for side, verb in (("input", "begin"), ("output", "end")):
+        add(
+            f"--cut-{side}",
+            dest=f"cut_{side}s",
+            action="append",
+            default=[],
+            metavar="TENSOR",
+            help=f"{verb} an ONNX model at this tensor; repeatable",
+        )
+    add = parser.add_argument_group("quantising a float ONNX model").add_argument
+    add(
+        "--calibrate",
+        metavar="SAMPLES",
+        help="typical inputs: an .npz, an .npy or a folder of them",
+    )
+    add(
+        "--activations",
+        choices=("auto", "int8", "int16"),
+        help="default: auto, which is int8 except where that ruins the result",
+    )
+    add(
+        "--calibration-method",
+        choices=("minmax", "percentile", "mse"),
+        help="how int8 ranges are chosen; default: minmax",
+    )
 
 
 def add_npu_options(parser: ArgumentParser) -> None:
@@ -56,13 +85,8 @@ def add_npu_options(parser: ArgumentParser) -> None:
 
 
 def lowering_arguments(options: Namespace) -> dict[str, Any]:
-    shapes = dict(options.input_shape)
-    return {
-        "input_shapes": shapes,
-        "io": options.io,
-        "layout": options.layout,
-        "target": options.target,
-    }
+    given = {key: getattr(options, key) for key in _LOWERING_OPTIONS}
+    return {"input_shapes": dict(options.input_shape), **given}
 
 
 def npu_arguments(options: Namespace) -> dict[str, Any]:

@@ -8,9 +8,9 @@ _PATIENCE_SECONDS = 2
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(title: str, wanted: bool = True) -> Iterator[Callable[[int, int], None] | None]:
     """Gives a `(done, total)` callback, or None when nobody is watching."""
-    if not sys.stderr.isatty():
+    if not (wanted and sys.stderr.isatty()):
         yield None
         return
     from tqdm import tqdm

@@ -7,13 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tosa_lower.errors import listed
 from tosa_lower.lowering import Lowered
 from tosa_lower.ports import Port
 
 if TYPE_CHECKING:
+    from tosa_lower.calibrate.result import Calibration
     from tosa_lower.compiling import Compiled
 
-_NAMES_SHOWN = 8
+_COSINES_SHOWN = 3
 
 
 def as_json(result: "Lowered | Compiled") -> bytes:
@@ -25,6 +27,13 @@ def as_json(result: "Lowered | Compiled") -> bytes:
         "float_nodes": lowered.float_nodes,
         "notes": lowered.notes,
     }
+    if calibration := lowered.calibration:
+        facts["calibration"] = {
+            "method": calibration.method,
+            "samples": calibration.samples,
+            "cosines": [match._asdict() for match in calibration.outputs],
+            "layers": [layer._asdict() for layer in calibration.layers],
+        }
     if not isinstance(result, Lowered):
         facts["target"] = result.target.name
         facts |= {key: getattr(result, key) for key in ("sram_bytes", "flash_bytes", "cycles")}
@@ -40,27 +49,41 @@ def as_text(result: "Lowered | Compiled", written: Sequence[Path]) -> str:
         rows.append(("graph", f"TOSA 1.0, {len(lowered.block.operators):,} operators"))
     else:
         rows += _program_rows(result)
-    if names := [f"'{name}'" for name in lowered.float_nodes]:
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        rows.append(
-            ("float", f"no integer form within a step: {', '.join(names[:_NAMES_SHOWN])}{more}")
-        )
+    if lowered.calibration:
+        rows += _calibration_rows(lowered.calibration)
+    if lowered.float_nodes:
+        rows.append(("float", f"no integer form within a step: {listed(lowered.float_nodes)}"))
     rows += [("note", note) for note in lowered.notes]
     rows.append(("wrote", ", ".join(map(str, written))))
     return "\n".join(f"{label:8}{text}" for label, text in rows)
 
 
+def _calibration_rows(calibration: "Calibration") -> list[tuple[str, str]]:
+    layers = calibration.layers
+    wide = [layer.sources[0] for layer in layers if layer.dtype == "int16"]
+    rows = []
+    if wide:
+        some = f"{len(wide)} of {len(layers)} activations: {listed(wide, 3)}"
+        rows.append(("int16", "every activation" if len(wide) == len(layers) else some))
+    matches = sorted(calibration.outputs, key=lambda match: match.worst)
+    for match in matches[:_COSINES_SHOWN]:
+        name = f"{match.name}, part {match.part}" if match.part else match.name
+        figures = f"{match.mean:.4f} on average, {match.worst:.4f} at worst"
+        rows.append(("cosine", f"{name}: {figures}, to float on {calibration.samples} sample(s)"))
+    if better := len(matches[_COSINES_SHOWN:]):
+        rows.append(("cosine", f"{better} more: {matches[_COSINES_SHOWN].worst:.4f} or better"))
+    return rows
+
+
 def _program_rows(result: "Compiled") -> list[tuple[str, str]]:
-    target, milliseconds = result.target, 1000 * result.cycles / result.target.clock_hz
+    target = result.target
+    time = f"{1000 * result.cycles / target.clock_hz:.3g} ms at {target.clock_hz / 1e6:g} MHz"
     outside = f", and {result.program.arena_bytes:,} of {target.arena.name}" * target.dedicated_sram
     return [
         ("target", f"{target.name}, {target.system_config}, {target.memory_mode}"),
         ("SRAM", f"{result.sram_bytes:,} bytes{outside}"),
         ("flash", f"{result.flash_bytes:,} bytes"),
-        (
-            "cycles",
-            f"{result.cycles:,} (an estimate: {milliseconds:.3g} ms at {target.clock_hz / 1e6:g} MHz)",
-        ),
+        ("cycles", f"{result.cycles:,} (an estimate: {time})"),
     ]
 
 

@@ -1,0 +1,129 @@
+"""From a float model and samples to a quantised model that is known to resemble it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from tosa_lower.calibrate import verdict
+from tosa_lower.calibrate.compare import Judge, Measurement
+from tosa_lower.calibrate.feeding import Feed
+from tosa_lower.calibrate.placement import Group, Placement
+from tosa_lower.calibrate.prepare import FloatModel, prepare
+from tosa_lower.calibrate.quantize import with_activations, with_int8_weights
+from tosa_lower.calibrate.ranges import Choice, choices
+from tosa_lower.calibrate.result import Calibration
+from tosa_lower.calibrate.sessions import Values
+from tosa_lower.calibrate.widen import GOOD, Mixer, Search, plan_for
+from tosa_lower.errors import Refused, UsageError
+from tosa_lower.frontends.onnx.importer import OperatorFunction, import_model
+from tosa_lower.frontends.onnx.model import Source
+from tosa_lower.graph.layers import Refusal
+from tosa_lower.graph.passes import optimise
+
+Progress = Callable[[int, int], None]
+_PROBES = 3
+_SEARCHES = 2
+"""The second one adds the samples that the first one's choice served worst."""
+
+
+def calibrate(
+    source: Source,
+    feed: Feed,
+    method: str,
+    activations: str,
+    operators: Mapping[str, OperatorFunction],
+    progress: Progress | None,
+) -> tuple[Calibration, list[str]]:
+    """The result, and notes for the user."""
+    tick = progress or (lambda done, total: None)
+    samples = _Counted(feed, tick)
+    _require_float_and_supported(source, feed, operators)
+    net = prepare(source, feed.ports, next(iter(feed)))
+    placement = Placement(net)
+    on_offer = choices(net, placement, samples, method)
+    trials = _Trials(net, on_offer, Judge(net, placement), samples, tick)
+    if activations == "auto":
+        model, measured = trials.automatic()
+        verdict.require_likeness(net, measured)
+    else:
+        model, measured = trials.attempt(on_offer if activations == "int16" else ())
+    calibration = Calibration(model, method, len(feed), measured.outputs, measured.layers)
+    return calibration, feed.notes + verdict.notes(net, measured)
+
+
+def _require_float_and_supported(
+    source: Source, feed: Feed, operators: Mapping[str, OperatorFunction]
+) -> None:
+    """The front end's refusals come quicker than onnxruntime's, and name the nodes."""
+    graph, _ = import_model(source, {port.name: port.shape for port in feed.ports}, operators)
+    if problems := [node.layer.problem for node in graph.nodes if type(node.layer) is Refusal]:
+        raise Refused(problems)
+    if any(y.quantization for node in graph.nodes for y in node.outputs):
+        nodes = optimise(graph, quantized_io=True)[0].nodes
+        if not any(x.is_float and not x.is_constant for node in nodes for x in node.inputs):
+            raise UsageError(f"--calibrate: {source.name} is quantised already")
+
+
+class _Counted:
+    def __init__(self, feed: Feed, tick: Progress) -> None:
+        self._feed, self._tick = feed, tick
+
+    def __iter__(self) -> Iterator[Values]:
+        total = len(self._feed)
+        for done, sample in enumerate(self._feed):
+            self._tick(done, total)
+            yield sample
+
+
+class _Trial(NamedTuple):
+    model: onnx.ModelProto
+    measured: Measurement
+
+    @property
+    def cosine(self) -> float:
+        return float(self.measured.verdicts().min(initial=1))
+
+
+class _Trials:
+    def __init__(
+        self,
+        net: FloatModel,
+        on_offer: Mapping[Group, Choice],
+        judge: Judge,
+        samples: Iterable[Values],
+        tick: Progress,
+    ) -> None:
+        self._net, self._on_offer, self._judge = net, on_offer, judge
+        self._samples, self._tick = samples, tick
+        self._weighted = with_int8_weights(net)
+
+    def attempt(self, wide: Iterable[Group]) -> _Trial:
+        """With these groups in int16, measured on every sample."""
+        plan = plan_for(self._on_offer, set(wide))
+        model = with_activations(self._weighted, plan)
+        return _Trial(model, self._judge.measure(model, plan, self._samples))
+
+    def automatic(self) -> _Trial:
+        trial = self.attempt(())
+        if trial.cosine >= GOOD:
+            return trial
+        mixer = Mixer(self._weighted, self._judge, plan_for(self._on_offer, ()))
+        hard: set[int] = set()
+        for _ in range(_SEARCHES):
+            worst = _worst_samples(trial.measured)
+            if worst[0] in hard:
+                break
+            hard.update(worst)
+            probes = [sample for index, sample in enumerate(self._samples) if index in hard]
+            search = Search(self._net, self._on_offer, mixer, probes, trial.measured.padding)
+            trial = self.attempt(search.needed(self._tick))
+            if trial.cosine >= (GOOD + verdict.FLOOR) / 2:
+                return trial
+        return trial if trial.cosine >= verdict.FLOOR else self.attempt(self._on_offer)
+
+
+def _worst_samples(measured: Measurement) -> list[int]:
+    order = np.argsort(measured.by_sample().min(axis=1), kind="stable")
+    return [int(index) for index in order[measured.outliers :][:_PROBES]]

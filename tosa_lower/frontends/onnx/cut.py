@@ -1,0 +1,142 @@
+"""Cuts an ONNX model at named tensors."""
+
+import difflib
+from collections.abc import Collection, Mapping, MutableSequence, Sequence
+from contextlib import suppress
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from tosa_lower.errors import Refused, UsageError
+from tosa_lower.frontends.cuts import Cut
+from tosa_lower.frontends.onnx.inputs import fixed_inputs
+from tosa_lower.frontends.onnx.model import Source, needed_nodes, node_name
+from tosa_lower.frontends.onnx.model import _needs as reads
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def cut_model(source: Source, cut: Cut, shapes: Shapes) -> tuple[Source, Shapes]:
+    """The part between the cuts, and those of the shapes that do not belong to dropped inputs."""
+    if not cut:
+        return source, shapes
+    model = onnx.ModelProto()
+    model.CopyFrom(source.model)
+    graph = model.graph
+    inputs, outputs = resolved(graph, cut)
+    own = {info.name for info in real_inputs(graph)}
+    inputs = tuple(name for name in inputs if name not in own)
+    declared = _declarations(model, {k: v for k, v in shapes.items() if k in own})
+    for name in inputs:
+        unknown = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        _begin_at(graph, declared.get(name, unknown))
+    if outputs:
+        del graph.output[:]
+        graph.output.extend(declared.get(n, onnx.ValueInfoProto(name=n)) for n in outputs)
+    for name in outputs:
+        _end_after_rounding(graph, name)
+    read = prune(graph)
+    _keep(graph.input, read)
+    del graph.value_info[:]
+    if unread := [name for name in inputs if name not in read]:
+        raise UsageError(f"--cut-input: no output depends on '{unread[0]}' once the model is cut")
+    kept = {name: shape for name, shape in shapes.items() if name in read or name not in own}
+    return source._replace(model=model), kept
+
+
+def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old files also list their weights as inputs."""
+    stored = {tensor.name for tensor in graph.initializer}
+    return [info for info in graph.input if info.name not in stored]
+
+
+def resolved(graph: onnx.GraphProto, cut: Cut) -> Cut:
+    """With tensors' names only. A node's name stands for its outputs."""
+    names = {node.name: list(filter(None, node.output)) for node in graph.node if node.name}
+    tensors = [info.name for info in real_inputs(graph)]
+    tensors += [name for node in graph.node for name in node.output if name]
+    names |= {name: [name] for name in tensors}
+
+    def find(side: str, wanted: Sequence[str]) -> tuple[str, ...]:
+        for name in wanted:
+            if name not in names:
+                raise UsageError(
+                    f"--cut-{side}: the model computes no tensor '{name}'. {_hint(name, tensors)}"
+                )
+        return tuple(dict.fromkeys(tensor for name in wanted for tensor in names[name]))
+
+    return Cut(find("input", cut.inputs), find("output", cut.outputs))
+
+
+def _hint(name: str, tensors: Sequence[str]) -> str:
+    holding = [tensor for tensor in tensors if name.lower() in tensor.lower()]
+    close = list(dict.fromkeys(holding + difflib.get_close_matches(name, tensors)))[:4]
+    shown = ", ".join(f"'{tensor}'" for tensor in close or tensors[-4:])
+    return f"Did you mean {shown}?" if close else f"Its last ones are {shown}"
+
+
+def _declarations(model: onnx.ModelProto, shapes: Shapes) -> dict[str, onnx.ValueInfoProto]:
+    """The types and shapes that ONNX can infer. What it cannot, the user is asked for later."""
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model)
+    with suppress(Refused):
+        sizes = {x.name: x.shape for x in fixed_inputs(fixed.graph, shapes)[0]}
+        for info in real_inputs(fixed.graph):
+            code = info.type.tensor_type.elem_type
+            info.type.CopyFrom(helper.make_tensor_type_proto(code, sizes[info.name]))
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        fixed = onnx.shape_inference.infer_shapes(fixed, data_prop=True)
+    graph = fixed.graph
+    return {info.name: info for info in (*graph.input, *graph.value_info, *graph.output)}
+
+
+def _begin_at(graph: onnx.GraphProto, info: onnx.ValueInfoProto) -> None:
+    """A dequantised tensor is rounded again, so that the layers after it stay quantised."""
+    name = info.name
+    producer = next(node for node in graph.node if name in node.output)
+    producer.output[list(producer.output).index(name)] = f"{name}_before_cut"
+    graph.input.append(info)
+    if producer.op_type == "DequantizeLinear" and len(producer.input) == 3:
+        steps, rounded = f"{name}_steps", f"{name}_rounded"
+        for node in graph.node:
+            node.input[:] = [rounded if x == name else x for x in node.input]
+        graph.node.append(_like(producer, "QuantizeLinear", name, steps))
+        graph.node.append(_like(producer, "DequantizeLinear", steps, rounded))
+
+
+def _end_after_rounding(graph: onnx.GraphProto, name: str) -> None:
+    """A tensor that the model only quantises is given quantised, not as its float precursor."""
+    readers = [node for node in graph.node if name in node.input]
+    producer = next((node for node in graph.node if name in node.output), None)
+    if producer and readers and all(node.op_type == "QuantizeLinear" for node in readers):
+        exact = f"{name}_unrounded"
+        producer.output[list(producer.output).index(name)] = exact
+        for node in readers:
+            node.input[0] = exact
+        graph.node.append(_like(readers[0], "DequantizeLinear", readers[0].output[0], name))
+
+
+def _like(node: onnx.NodeProto, op_type: str, x: str, y: str) -> onnx.NodeProto:
+    """A QuantizeLinear or DequantizeLinear with the same scale and zero point."""
+    twin = helper.make_node(op_type, [x, *node.input[1:]], [y], domain=node.domain)
+    twin.name = f"{node_name(node)}_{op_type}"
+    twin.attribute.extend(a for a in node.attribute if a.name in ("axis", "block_size"))
+    return twin
+
+
+def prune(graph: onnx.GraphProto) -> set[str]:
+    """Sorts the nodes, and drops those and the weights that no output needs. Gives what is read."""
+    outputs = [info.name for info in graph.output]
+    nodes = needed_nodes(graph.node, outputs, "the model")
+    read = {name for node in nodes for name in reads(node)}.union(outputs)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    _keep(graph.initializer, read)
+    return read
+
+
+def _keep(entries: MutableSequence[Any], names: Collection[str]) -> None:
+    for index in reversed(range(len(entries))):
+        if entries[index].name not in names:
+            del entries[index]
