@@ -10,10 +10,12 @@ from tosa_lower.converters.windows import dilations, fitted, strides
 from tosa_lower.graph.tensor import WEIGHT_STEPS, Steps, Tensor
 from tosa_lower.graph.window import Slide, Window
 from tosa_lower.ports import Array, Shape
+from tosa_lower.rescale.scaling import base_256
 from tosa_lower.tosa.ir import DType, Value
 
 _ACCUMULATORS = {DType.INT8: (DType.INT32, 2**31 - 1), DType.INT16: (DType.INT48, 2**39 - 1)}
 """By input type. An Ethos-U has 40 of int48's bits."""
+_THIN = 32
 _BIAS_TOLERANCE = {1: 1 / 4, 2: 1 / 16, 4: 2}
 """How many output steps may be lost in rounding the bias, by the output's size in bytes."""
 
@@ -100,11 +102,7 @@ def _int8_digits(weights: Steps, idle_scale: Array | float) -> tuple[list[Array]
     if integers.itemsize == 1 and scale.min() > 0 and (zero_point == zero_point.flat[0]).all():
         zero = held(zero_point.astype(integers.dtype)).flat[0]
         return [held(integers)], int(zero), scale.ravel()
-    rest = (integers.astype(np.int64) - zero_point) * np.sign(scale).astype(np.int64)
-    digits: list[Array] = []
-    while not digits or rest.any():
-        digits.append(rest.astype(np.int8))
-        rest = (rest - digits[-1]) >> 8
+    digits = base_256((integers.astype(np.int64) - zero_point) * np.sign(scale).astype(np.int64))
     return digits, 0, np.where(scale == 0, np.divide(idle_scale, 256), np.abs(scale)).ravel()
 
 
@@ -147,9 +145,30 @@ def _term(c: Conversion, x: Fixed, term: _Term, geometry: Geometry, final: bool)
     bound = reach + np.abs(counts) + 1
     if dtype is DType.INT48 and x.zero_point:
         counts = counts - x.zero_point * _rows(weights, weight_zero).sum(axis=1, dtype=np.int64)
+    if c.options.npu:
+        weights, geometry = _reaching_the_edge(x.value, weights, weight_zero, geometry)
     operands = c.constant(weights, DType.INT8), c.constant(counts, dtype)
     value = convolve(c, x.value, *operands, geometry, (x.zero_point, weight_zero))
     return Fixed(value, unit, bound, 0, offset if negligible else offset + left_over)
+
+
+def _reaching_the_edge(
+    x: Value, weights: Array, zero: int, geometry: Geometry
+) -> tuple[Array, Geometry]:
+    """Grows a thin, strided 1x1 kernel by zeros, so that its input needs no SLICE.
+
+    Vela cannot compute a sliced tensor in place, which costs it more than these few taps do.
+    """
+    _, height, width, depth = weights.shape
+    if geometry.transposed or geometry.depthwise or (height, width) != (1, 1) or depth > _THIN:
+        return weights, geometry
+    unread = [
+        int(slide.overhang(x.shape[axis], geometry.shape[axis]) == -1 and slide.dilation == 1)
+        for axis, slide in enumerate(geometry.window, 1)
+    ]
+    rows, columns = (s._replace(kernel=1 + n) for s, n in zip(geometry.window, unread, strict=True))
+    padding = [(0, 0), (0, unread[0]), (0, unread[1]), (0, 0)]
+    return np.pad(weights, padding, constant_values=zero), geometry._replace(window=(rows, columns))
 
 
 def _with_room(

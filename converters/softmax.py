@@ -8,11 +8,10 @@ from tosa_lower.converters.conversion import Conversion, Imprecise
 from tosa_lower.converters.elementwise import on_common_scale
 from tosa_lower.converters.fixed import Fixed, fixed, store, widened
 from tosa_lower.converters.inverse import reciprocal, shift_left, shift_right
-from tosa_lower.converters.table import lookup16, lookup32
+from tosa_lower.converters.table import lookup32
 from tosa_lower.graph.layers import Softmax
 from tosa_lower.graph.tensor import Quantization, Tensor
 from tosa_lower.rescale.scaling import headroom
-from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MAX
 from tosa_lower.tosa.ir import DType, Value
 
 _ONE = 2**30
@@ -56,10 +55,9 @@ def _looked_up(
     index = Tensor((), np.dtype(np.int8), Quantization(scale, 127))
     distance = store(c, Fixed(c.sub(a, b), unit, 2**28), index)
     powers = np.exp(np.arange(-255, 1) * scale)
-    if detail <= 16:
-        return lookup16(c, distance, np.rint(powers * INT16_MAX)), INT16_MAX << FRACTION_BITS
-    room = headroom(count, 31)
-    one = 2**room if detail <= room + 1 else _ONE
+    # Whole bytes of table, but no more than the sum has room for unless the detail needs them.
+    needed = math.ceil(detail) - 1
+    one = 2 ** min(max(headroom(count, 31), needed), -(-(needed + 2) // 8) * 8 - 2, 30)
     return lookup32(c, distance, np.rint(powers * one).astype(np.int64)), one
 
 

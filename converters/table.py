@@ -6,12 +6,12 @@ import numpy as np
 
 from tosa_lower.converters.conversion import Conversion, held, unsigned_offset
 from tosa_lower.converters.fixed import power_of_two
-from tosa_lower.converters.inverse import shift_left, shift_right
+from tosa_lower.converters.inverse import shift_left
 from tosa_lower.converters.movement import take
 from tosa_lower.graph.layers import Table
 from tosa_lower.graph.tensor import Tensor
 from tosa_lower.ports import Array
-from tosa_lower.rescale.scaling import quantize
+from tosa_lower.rescale.scaling import base_256, quantize
 from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MIN, TOLERANCE, Piece, fit_pieces
 from tosa_lower.tosa.ir import DType, Value
 
@@ -26,7 +26,7 @@ def table(c: Conversion, layer: Table, x: Tensor) -> Value:
         if dtype is DType.INT8:
             return value if (rounded == np.arange(-128, 128)).all() else c.table(value, rounded)
         if dtype is DType.INT16:
-            return power_of_two(c, lookup16(c, value, rounded), -FRACTION_BITS, dtype)
+            return _lookup16(c, value, rounded)
         return lookup32(c, value, rounded)
     # An 8-bit result is tabulated with fraction bits, so that it is rounded only once.
     fraction = FRACTION_BITS if dtype is DType.INT8 else 0
@@ -52,16 +52,18 @@ def _read(c: Conversion, x: Value, piece: Piece) -> Value:
     return power_of_two(c, c.table(x, piece.entries), -FRACTION_BITS, DType.INT16)
 
 
-def lookup16(c: Conversion, x: Value, results: Array) -> Value:
-    """One of 256 int16 results for an int8 `x`, as int32 with TABLE's fraction bits."""
+def _lookup16(c: Conversion, x: Value, results: Array) -> Value:
+    """One of 256 int16 results for an int8 `x`."""
     # Inputs land on every other entry, and the entry after each repeats it: nothing to interpolate.
     entries = np.append(np.repeat(results, 2), results[-1])
-    return c.table(power_of_two(c, x, FRACTION_BITS + 1, DType.INT16), entries)
+    wide = c.table(power_of_two(c, x, FRACTION_BITS + 1, DType.INT16), entries)
+    return power_of_two(c, wide, -FRACTION_BITS, DType.INT16)
 
 
 def lookup32(c: Conversion, x: Value, results: Array) -> Value:
-    """One of 256 results, up to 2**30 in magnitude, for an int8 `x`."""
-    low = results.astype(np.int16)
-    high = (results.astype(np.int64) - low) >> 16
-    upper = shift_left(c, lookup16(c, x, high), 16 - FRACTION_BITS)
-    return c.add(upper, shift_right(c, lookup16(c, x, low), FRACTION_BITS))
+    """One of 256 results, up to 2**30 in magnitude, for an int8 `x`: a table for each byte."""
+    terms = []
+    for place, digit in enumerate(base_256(results)):
+        term = power_of_two(c, c.table(x, digit), 0, DType.INT32)
+        terms.append(shift_left(c, term, 8 * place) if place else term)
+    return reduce(c.add, terms)

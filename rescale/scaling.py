@@ -66,3 +66,13 @@ def quantize(
     with np.errstate(over="ignore", invalid="ignore"):
         steps = np.rint(np.divide(real, scale)).astype(np.float64) + zero_point
     return np.asarray(np.fmin(np.fmax(steps, limits.min), limits.max)).astype(dtype)
+
+
+def base_256(integers: ArrayLike) -> list[NDArray[np.int8]]:
+    """Signed digits, lowest first, as many as the largest value needs."""
+    rest = np.asarray(integers, np.int64)
+    digits: list[NDArray[np.int8]] = []
+    while not digits or rest.any():
+        digits.append(rest.astype(np.int8))
+        rest = (rest - digits[-1]) >> 8
+    return digits
