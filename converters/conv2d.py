@@ -1,20 +1,28 @@
 """Conv2d and FullyConnected."""
 
+from collections.abc import Callable
+from functools import partial
 from math import gcd
 
 import numpy as np
 
 from tosa_lower.converters.accumulate import Geometry, accumulate, convolve, row_steps
 from tosa_lower.converters.conversion import Conversion
-from tosa_lower.converters.fixed import fixed, store
+from tosa_lower.converters.fixed import Fixed, fixed, store
 from tosa_lower.graph.layers import Conv2d, FullyConnected
 from tosa_lower.graph.tensor import Tensor
 from tosa_lower.graph.window import Slide, Window
 from tosa_lower.ports import with_axis
 from tosa_lower.tosa.ir import DType, Value
 
+Finish = Callable[[Conversion, Fixed], Value]
+"""Rounds a quantised layer's sums into its output."""
+_STORE = partial(store, coarse=True)
 
-def conv2d(c: Conversion, layer: Conv2d, x: Tensor, weights: Tensor, bias: Tensor) -> Value:
+
+def conv2d(
+    c: Conversion, layer: Conv2d, x: Tensor, weights: Tensor, bias: Tensor, finish: Finish = _STORE
+) -> Value:
     depthwise = layer.groups == x.shape[3] > 1
     geometry = Geometry(c.output.shape, layer.window, depthwise, layer.transposed)
     value, zero_point = c.value(x), c.literal(0, x)
@@ -29,22 +37,26 @@ def conv2d(c: Conversion, layer: Conv2d, x: Tensor, weights: Tensor, bias: Tenso
     for group in range(groups):
         part = c.narrow(value, 3, group * inputs, inputs)
         channels = slice(group * outputs, (group + 1) * outputs)
-        parts.append(_weigh(c, part, channels, geometry, flipped))
+        parts.append(_weigh(c, part, channels, geometry, flipped, finish))
     return c.concat(parts, 3)
 
 
-def fully_connected(c: Conversion, _: FullyConnected, x: Tensor, *__: Tensor) -> Value:
+def fully_connected(
+    c: Conversion, _: FullyConnected, x: Tensor, *__: Tensor, finish: Finish = _STORE
+) -> Value:
     rows = x.size // x.shape[-1]
     # An NPU works on pairs of columns and saves memory by the row.
     image = (1, rows // gcd(rows, 4), gcd(rows, 4))
     value = c.reshape(c.value(x), (*image, x.shape[-1]))
     outputs = c.output.shape[-1]
-    result = _weigh(c, value, slice(0, outputs), Geometry((*image, outputs)), flipped=False)
+    result = _weigh(
+        c, value, slice(0, outputs), Geometry((*image, outputs)), flipped=False, finish=finish
+    )
     return c.reshape(result, c.output.shape)
 
 
 def _weigh(
-    c: Conversion, value: Value, channels: slice, geometry: Geometry, flipped: bool
+    c: Conversion, value: Value, channels: slice, geometry: Geometry, flipped: bool, finish: Finish
 ) -> Value:
     """Some output channels of the node, from the given part of its input."""
     x, weights, bias = c.node.inputs
@@ -61,7 +73,7 @@ def _weigh(
         weights = weights.moved(lambda array: np.flip(array[channels].reshape(shape), axes))
     source = fixed(c, x)._replace(value=value)
     result = accumulate(c, source, row_steps(weights), bias.exact()[channels], geometry)
-    return store(c, result, coarse=True)
+    return finish(c, result)
 
 
 def _is_native_transposed(layer: Conv2d, x: Value, zero_point: float) -> bool:

@@ -1,9 +1,9 @@
 """Reading a compiled program, whichever format holds it."""
 
-from tosa_lower import arrays, flatbuffer
+from tosa_lower import arrays, flatbuffer, tflite_schema
 from tosa_lower.errors import FileError
 from tosa_lower.ethosu.hw.program import Program
-from tosa_lower.export import npz, tflite, tflite_schema
+from tosa_lower.export import npz, tflite
 
 
 def from_bytes(data: bytes, source: str) -> Program:

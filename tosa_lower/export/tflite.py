@@ -8,14 +8,13 @@ import flatbuffers
 import numpy as np
 
 from tosa_lower import flatbuffer
+from tosa_lower import tflite_schema as schema
 from tosa_lower.errors import FileError
 from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.export import stored
-from tosa_lower.export import tflite_schema as schema
 from tosa_lower.flatbuffer import Corrupt, Table, item
 from tosa_lower.ports import Array, Port
 
-_OPERATOR = "ethos-u"
 _OPTIONS = bytes([1, 4, 1])
 """The FlexBuffer integer 1, which the kernel insists on."""
 _PLAN = "OfflineMemoryAllocation"
@@ -53,7 +52,7 @@ def is_compiled(data: bytes) -> bool:
         return False
     try:
         codes = flatbuffer.root(data).tables(schema.Model.OPERATOR_CODES)
-        return any(code.string(schema.OperatorCode.CUSTOM_CODE) == _OPERATOR for code in codes)
+        return any(code.string(schema.OperatorCode.CUSTOM_CODE) == schema.ETHOS_U for code in codes)
     except Corrupt:
         return False
 
@@ -107,7 +106,7 @@ class _Writer:
             for index, name in enumerate(metadata, len(buffers))
         ]
         code = self._table(
-            {schema.OperatorCode.CUSTOM_CODE: self._string(_OPERATOR)},
+            {schema.OperatorCode.CUSTOM_CODE: self._string(schema.ETHOS_U)},
             ints={schema.OperatorCode.BUILTIN_CODE: schema.CUSTOM},
             octets={schema.OperatorCode.DEPRECATED_BUILTIN_CODE: schema.CUSTOM},
         )
@@ -207,7 +206,7 @@ class _Reader:
     def program(self) -> Program:
         operands = self._only_operator().vector(schema.Operator.INPUTS, "i").tolist()
         if len(operands) < _MEMORY_OPERANDS:
-            raise Corrupt(f"its {_OPERATOR} operator has only {len(operands)} inputs")
+            raise Corrupt(f"its {schema.ETHOS_U} operator has only {len(operands)} inputs")
         payload, constants, arena, fast = operands[:_MEMORY_OPERANDS]
         # The subgraph has the model's order; the operator may have another.
         inputs = self._subgraph.vector(schema.Subgraph.INPUTS, "i").tolist()
@@ -233,7 +232,7 @@ class _Reader:
             item(codes, operator.scalar(schema.Operator.OPCODE_INDEX, "I"), "operator code")
             for operator in operators
         ]
-        if _OPERATOR not in names:
+        if schema.ETHOS_U not in names:
             raise FileError(
                 f"{self._source}: this model is not compiled for an Ethos-U. "
                 "Compile it first, with --target"
@@ -241,7 +240,7 @@ class _Reader:
         if len(names) > 1:
             counts = ", ".join(f"{count} x {name!r}" for name, count in Counter(names).items())
             raise FileError(
-                f"{self._source}: only a model that is one {_OPERATOR} operator can be read, "
+                f"{self._source}: only a model that is one {schema.ETHOS_U} operator can be read, "
                 f"with nothing left to the CPU; found {counts}"
             )
         return operators[0]

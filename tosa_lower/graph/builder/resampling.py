@@ -83,12 +83,12 @@ def _sampling(wanted: Array, size: int, linear: bool) -> Sampling | None:
         unit, step, offset = sampling
         exact = (np.arange(count) * step + offset) / unit
         read = np.clip(exact if linear else np.floor(exact + 0.5), 0, size - 1)
-        if _expressible(sampling, [size, count]) and np.allclose(read, wanted, 2e-7, 1e-6):
+        if expressible(sampling, [size, count]) and np.allclose(read, wanted, 2e-7, 1e-6):
             return sampling
     return None
 
 
-def _expressible(sampling: Sampling, lengths: Sequence[int]) -> bool:
+def expressible(sampling: Sampling, lengths: Sequence[int]) -> bool:
     unit, step, offset = sampling
     border = sampling.border(*lengths)
     return (

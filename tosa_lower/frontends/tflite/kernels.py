@@ -1,0 +1,119 @@
+"""The builder that operator functions get: layers placed directly on quantised tensors."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tosa_lower.errors import Rule
+from tosa_lower.frontends.tflite.model import Model, Operator
+from tosa_lower.frontends.tflite.options import choice
+from tosa_lower.graph import Builder, Layer, Quantization, Tensor, layers
+from tosa_lower.graph.builder.core import MAX_ELEMENTS, SIZE
+from tosa_lower.graph.builder.movement import broadcast_shape
+from tosa_lower.ports import Array
+from tosa_lower.rescale.gemmlowp import round_away
+
+CONSTANT = Rule(
+    "TFLite shapes, axes and quantised weights",
+    "they are known at compile time",
+    "Convert the model with this input constant.",
+)
+QUANTIZED = Rule(
+    "TFLite arithmetic",
+    "8- and 16-bit operands and results are quantised, and are not mixed with floats",
+    "Quantise the whole model.",
+)
+_ACTIVATIONS = ((-math.inf, math.inf), (0.0, math.inf), (-1.0, 1.0), (0.0, 6.0))
+
+
+def quantization_of(x: Tensor) -> Quantization:
+    if x.quantization is None:
+        raise QUANTIZED.broken(x)
+    return x.quantization
+
+
+def scale32(x: Tensor) -> np.float32:
+    """For multipliers and tables that LiteRT derives in single precision."""
+    return np.float32(quantization_of(x).scale)
+
+
+def every_step(x: Tensor) -> Array:
+    """Each value that a quantised tensor can hold, less its zero point."""
+    quantization = quantization_of(x)
+    low, high = quantization.limits
+    return np.arange(low, high + 1) - quantization.zero_point
+
+
+class Kernels(Builder):
+    operator: Operator
+    """The one being imported."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        self.notes: list[str] = []
+        self.states: dict[str, Tensor] = {}
+        """The latest value of each variable."""
+
+    def ints(self, x: Tensor) -> list[int]:
+        CONSTANT.require(x.is_constant, "an input computed at run time")
+        return [int(n) for n in x.data.ravel().tolist()]
+
+    def note_hybrid(self) -> None:
+        """For a layer that computes in float."""
+        if any(x and x.dtype.itemsize == 1 for x in self.operator.inputs):
+            self.notes.append(
+                "layers with quantised weights and float inputs compute in float; "
+                "LiteRT rounds their inputs to 8 bits at run time"
+            )
+
+    def stored(self, x: Tensor) -> Tensor:
+        """As plain integers, for kernels that never look at the quantisation."""
+        return self.reinterpret(x, None)
+
+    def result(self, shape: Sequence[int]) -> Tensor:
+        """A new tensor with the quantisation that the file gives the operator's result."""
+        declared = self.operator.outputs[0]
+        y = Tensor.of(np.zeros((), declared.dtype))
+        quantization = quantization_of(self.reinterpret(y, declared.quantization))
+        return Tensor(tuple(shape), declared.dtype, quantization)
+
+    def exactly(self, layer: Layer, inputs: Sequence[Tensor], y: Tensor) -> Tensor:
+        """Adds a layer that rounds as LiteRT does."""
+        SIZE.require(0 < y.size <= MAX_ELEMENTS, y)
+        self.double_round = True
+        self.add_node(layer, inputs, [y])
+        self.double_round = False
+        return y
+
+    def combine(self, function: str, a: Tensor, b: Tensor) -> Tensor:
+        """A binary layer on two quantised tensors, into the operator's quantisation."""
+        QUANTIZED.require(a.quantization and b.quantization, f"{a} and {b}")
+        shape = broadcast_shape(a.shape, b.shape)
+        inputs = [self.with_rank(x, len(shape)) for x in (a, b)]
+        return self.exactly(layers.Binary(function), inputs, self.result(shape))
+
+    def rescale(self, x: Tensor, ratio: float | np.floating, into: Quantization) -> Tensor:
+        """Multiplies the steps of `x` by `ratio`, whatever the two scales are."""
+        x = self.reinterpret(x, quantization_of(x)._replace(scale=float(ratio) * into.scale))
+        return self.exactly(layers.Quantize(), [x], x.quantized(into))
+
+    def table(self, x: Tensor, steps: Array) -> Tensor:
+        """`steps` has the result, less its zero point, for each of `every_step(x)`."""
+        y = self.result(x.shape)
+        return self.exactly(layers.Table(steps + quantization_of(y).zero_point), [x], y)
+
+    def limited(self, x: Tensor, low: float, high: float) -> Tensor:
+        """Clamped to real bounds, which are rounded to steps if `x` is quantised."""
+        if x.quantization is None:
+            return self.clamp(x, low, high)
+        least, most = x.quantization.range
+        if low <= least and most <= high:
+            return x
+        bounds = np.float32([max(low, least), min(high, most)]) / scale32(x)
+        low, high = (round_away(bounds).astype(np.float64) * x.quantization.scale).tolist()
+        return self.exactly(layers.Clamp(low, high), [x], x.like(x.shape))
+
+    def activated(self, x: Tensor, activation: int) -> Tensor:
+        return self.limited(x, *choice("fused_activation_function", activation, _ACTIVATIONS))

@@ -1,0 +1,166 @@
+"""The tensors and operators of a .tflite file."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tosa_lower import flatbuffer
+from tosa_lower import tflite_schema as schema
+from tosa_lower.errors import Rule
+from tosa_lower.flatbuffer import Corrupt, Table, item
+from tosa_lower.frontends.inputs import Dims
+from tosa_lower.graph import Builder, Quantization, Tensor
+from tosa_lower.graph.tensor import Dtype
+from tosa_lower.ports import Array, Shape
+
+TYPE = Rule(
+    "TFLite tensors",
+    "they hold float32, float16, bool or integers; constants may be int4",
+    "Convert the model with other types.",
+)
+STORAGE = Rule(
+    "TFLite tensors",
+    "constants are dense and inside the file, with one scale or one for each channel",
+    "Convert the model without sparsity, block quantisation or external weights.",
+)
+PER_TENSOR = Rule(
+    "TFLite tensors", "a value computed at run time has one scale", "Quantise the model again."
+)
+_MAX_RANK = 16
+
+
+class Declared:
+    """What the file says about a tensor."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self.table, self.name = table, name
+        self.shape = self._lengths(schema.Tensor.SHAPE)
+        self.code: int = table.scalar(schema.Tensor.TYPE, "b")
+        self._parameters = table.table(schema.Tensor.QUANTIZATION)
+
+    @property
+    def dims(self) -> Dims:
+        signature = self._lengths(schema.Tensor.SHAPE_SIGNATURE) or self.shape
+        return [size if size >= 0 else "?" for size in signature]
+
+    @property
+    def dtype(self) -> Dtype:
+        name = "int8" if self.code == schema.INT4 else schema.DTYPES.get(self.code)
+        TYPE.require(name, f"type code {self.code} in '{self.name}'")
+        return np.dtype(name)
+
+    @property
+    def is_variable(self) -> bool:
+        return bool(self.table.scalar(schema.Tensor.IS_VARIABLE, "?"))
+
+    @property
+    def quantization(self) -> Quantization | None:
+        scales, zero_points = self._steps()
+        if not scales.size:
+            return None
+        PER_TENSOR.require(scales.size == 1, f"{scales.size} in '{self.name}'")
+        return Quantization(float(scales[0]), int(zero_points[0]), self.dtype.name)
+
+    def constant(self, contents: Array) -> Tensor:
+        """Quantised by channel, it is a float tensor that knows its integers."""
+        STORAGE.require(not self.table.field(schema.Tensor.SPARSITY), f"sparse '{self.name}'")
+        count, dtype = prod(self.shape), self.dtype
+        if self.code == schema.INT4:
+            signed = contents.view(np.int8)
+            contents = np.stack([signed << 4 >> 4, signed >> 4], axis=1).ravel()[:count]
+        if min(self.shape, default=0) < 0 or contents.size < count * dtype.itemsize:
+            raise Corrupt(f"'{self.name}' has shape {list(self.shape)}, but {contents.size} bytes")
+        data = contents[: count * dtype.itemsize]
+        data = (data != 0 if dtype.kind == "b" else data.view(dtype)).reshape(self.shape)
+        scales, zero_points = self._steps()
+        if self._parameters and scales.size > 1:
+            axis = self._parameters.scalar(schema.Quantization.QUANTIZED_DIMENSION, "i")
+            return Builder.weights(data, scales, zero_points, axis)
+        return Builder().reinterpret(Tensor.of(data), self.quantization)
+
+    def _steps(self) -> tuple[Array, Array]:
+        """Scales and zero points. Kernels ignore those of floats, biases and indices."""
+        parameters, dtype, none = self._parameters, self.dtype, np.zeros(0)
+        if parameters is None or dtype.kind not in "iu" or dtype.itemsize > 2:
+            return none, none
+        details = parameters.scalar(schema.Quantization.DETAILS_TYPE, "B")
+        STORAGE.require(not details, f"block or custom quantisation in '{self.name}'")
+        scales = parameters.vector(schema.Quantization.SCALE, "f")
+        zero_points = parameters.vector(schema.Quantization.ZERO_POINT, "q")
+        if not scales.any():
+            return none, none
+        return scales, zero_points if zero_points.size else np.zeros(1, np.int64)
+
+    def _lengths(self, slot: int) -> Shape:
+        lengths = self.table.vector(slot, "i")
+        if lengths.size > _MAX_RANK:
+            raise Corrupt(f"'{self.name}' has {lengths.size} axes")
+        return tuple(lengths.tolist())
+
+
+class Operator(NamedTuple):
+    name: str
+    inputs: list[Declared | None]
+    outputs: list[Declared]
+    table: Table
+
+    @property
+    def source(self) -> str:
+        """Operators have no names, so each goes by that of its first result."""
+        return self.outputs[0].name if self.outputs else self.name
+
+
+class Model:
+    """One subgraph of a file: the main one, unless another is asked for."""
+
+    def __init__(self, data: bytes, index: int = 0) -> None:
+        self.data, root = data, flatbuffer.root(data)
+        self._buffers = root.tables(schema.Model.BUFFERS)
+        codes = [schema.operator_name(code) for code in root.tables(schema.Model.OPERATOR_CODES)]
+        subgraph = item(root.tables(schema.Model.SUBGRAPHS), index, "subgraph")
+        tables = subgraph.tables(schema.Subgraph.TENSORS)
+        names = _distinct(table.string(schema.Tensor.NAME) for table in tables)
+        self._tensors = list(map(Declared, tables, names))
+        self.inputs = self.tensors(subgraph, schema.Subgraph.INPUTS)
+        self.outputs = self.tensors(subgraph, schema.Subgraph.OUTPUTS)
+        self.operators = [
+            self._operator(table, codes) for table in subgraph.tables(schema.Subgraph.OPERATORS)
+        ]
+
+    def tensors(self, table: Table, slot: int) -> list[Declared]:
+        return [item(self._tensors, index, "tensor") for index in table.vector(slot, "i").tolist()]
+
+    def contents(self, tensor: Declared) -> Array:
+        """The bytes of a constant; empty for any other tensor."""
+        external = tensor.table.scalar(schema.Tensor.EXTERNAL_BUFFER, "I")
+        STORAGE.require(not external, f"'{tensor.name}' in another file")
+        index = tensor.table.scalar(schema.Tensor.BUFFER, "I")
+        if not index:
+            return np.zeros(0, np.uint8)
+        buffer = item(self._buffers, index, "buffer")
+        offset = buffer.scalar(schema.Buffer.OFFSET, "Q")
+        if offset <= 1:
+            return buffer.vector(schema.Buffer.DATA, "B")
+        end = offset + buffer.scalar(schema.Buffer.SIZE, "Q")
+        return np.frombuffer(self.data, np.uint8)[offset:end]
+
+    def _operator(self, table: Table, codes: list[str]) -> Operator:
+        name = item(codes, table.scalar(schema.Operator.OPCODE_INDEX, "I"), "operator code")
+        inputs = [
+            None if index == -1 else item(self._tensors, index, "tensor")
+            for index in table.vector(schema.Operator.INPUTS, "i").tolist()
+        ]
+        return Operator(name, inputs, self.tensors(table, schema.Operator.OUTPUTS), table)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """Stripped files have no names, and converters repeat some."""
+    found: dict[str, None] = {}
+    for index, name in enumerate(names):
+        name = name or f"tensor_{index}"
+        while name in found:
+            name = f"{name}_{index}"
+        found[name] = None
+    return list(found)

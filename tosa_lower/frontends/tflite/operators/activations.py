@@ -1,0 +1,189 @@
+"""Functions of one tensor."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tosa_lower.errors import Rule
+from tosa_lower.frontends.tflite.kernels import Kernels, every_step, quantization_of, scale32
+from tosa_lower.frontends.tflite.options import Builtin, builtin
+from tosa_lower.graph import Quantization, Tensor, layers
+from tosa_lower.graph.builder.core import SCALE
+from tosa_lower.graph.layers.pointwise import UNARY
+from tosa_lower.ports import Array
+from tosa_lower.rescale import litert_tables
+from tosa_lower.rescale.gemmlowp import multiplied
+from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MAX, interpolate
+
+FINITE = Rule("LEAKY_RELU", "alpha is finite", "Convert the model again.")
+
+
+def _relu(low: float, high: float) -> Builtin:
+    def relu(g: Kernels, x: Tensor) -> Tensor:
+        if x.quantization and (y := g.result(())).quantization != x.quantization:
+            x = g.rescale(x, scale32(x) / scale32(y), quantization_of(y))
+        return g.limited(x, low, high)
+
+    return Builtin(relu)
+
+
+RELU = _relu(0, math.inf)
+RELU6 = _relu(0, 6)
+RELU_0_TO_1 = _relu(0, 1)
+RELU_N1_TO_1 = _relu(-1, 1)
+
+
+@builtin()
+def PRELU(g: Kernels, x: Tensor, alpha: Tensor) -> Tensor:
+    return _two_slopes(g, x, alpha)
+
+
+@builtin(75)
+def LEAKY_RELU(g: Kernels, x: Tensor, *, alpha: float = 0.0) -> Tensor:
+    return _leaky(g, x, alpha)
+
+
+@builtin()
+def ABS(g: Kernels, x: Tensor) -> Tensor:
+    return _leaky(g, x, -1.0) if x.quantization else g.unary("abs", x)
+
+
+def _leaky(g: Kernels, x: Tensor, alpha: float) -> Tensor:
+    FINITE.require(math.isfinite(alpha), alpha)
+    if not x.quantization:
+        return _two_slopes(g, x, g.constant(alpha, x.dtype))
+    if x.dtype.itemsize == 2:
+        sign = g.constant(np.sign(alpha), x.dtype)
+        slope = g.reinterpret(sign, Quantization(abs(alpha) or 1.0, 0, x.dtype.name))
+        return _two_slopes(g, x, slope)
+    steps, scale, output_scale = every_step(x), scale32(x), scale32(g.result(()))
+    below = multiplied(steps, scale * np.float32(alpha) / output_scale)
+    return g.table(x, np.where(steps < 0, below, multiplied(steps, scale / output_scale)))
+
+
+def _two_slopes(g: Kernels, x: Tensor, alpha: Tensor) -> Tensor:
+    """One of the two halves is zero, so their sum is not rounded."""
+    above, below = g.limited(x, 0, math.inf), g.limited(x, -math.inf, 0)
+    if not x.quantization:
+        return g.add(above, g.mul(below, alpha))
+    y = g.result(())
+    above = g.rescale(above, scale32(x) / scale32(y), quantization_of(y))
+    return g.combine("add", above, g.combine("mul", below, alpha))
+
+
+@builtin()
+def HARD_SWISH(g: Kernels, x: Tensor) -> Tensor:
+    if x.dtype.itemsize == 1:
+        return g.table(x, litert_tables.hard_swish(every_step(x), scale32(x), _output_scale(g)))
+    return g.mul(x, g.clamp(g.add(g.mul(x, 1 / 6), 0.5), 0, 1))
+
+
+def _output_scale(g: Kernels) -> np.float32:
+    return scale32(g.result(()))
+
+
+def _tabulated(g: Kernels, x: Tensor, function: Callable[[Array], Array]) -> Tensor:
+    """A float function through the table that LiteRT makes of it."""
+    steps, scale, output_scale = every_step(x), scale32(x), _output_scale(g)
+    if x.dtype.itemsize == 1:
+        return g.table(x, litert_tables.sampled(function, steps, scale, output_scale))
+    zero_point = quantization_of(x).zero_point
+    entries = litert_tables.interpolated(function, scale, zero_point, output_scale)
+    return g.table(x, interpolate(entries, steps + zero_point) / 2**FRACTION_BITS)
+
+
+def _curve(function: str) -> Builtin:
+    def curve(g: Kernels, x: Tensor) -> Tensor:
+        if x.quantization and x.dtype.itemsize == 1:
+            return _tabulated(g, x, UNARY[function])
+        return g.unary(function, x)
+
+    return Builtin(curve)
+
+
+CEIL = _curve("ceil")
+COS = _curve("cos")
+FLOOR = _curve("floor")
+NEG = _curve("negate")
+ROUND = _curve("round")
+SIN = _curve("sin")
+SQRT = _curve("sqrt")
+SQUARE = Builtin(lambda g, x: g.mul(x, x))
+
+
+def _squashing(function: str) -> Builtin:
+    def squash(g: Kernels, x: Tensor) -> Tensor:
+        if not x.quantization:
+            return g.unary(function, x)
+        if x.dtype.itemsize == 1:
+            return _tabulated(g, x, UNARY[function])
+        y = g.result(x.shape)
+        if x.quantization.zero_point or y.quantization != Quantization(2**-15, 0, "int16"):
+            return g.unary(function, x)
+        return g.exactly(layers.Unary(function), [x], y)
+
+    return Builtin(squash)
+
+
+LOGISTIC = _squashing("sigmoid")
+TANH = _squashing("tanh")
+
+
+@builtin()
+def EXP(g: Kernels, x: Tensor) -> Tensor:
+    return _tabulated(g, x, np.exp) if x.quantization else g.unary("exp", x)
+
+
+@builtin()
+def LOG(g: Kernels, x: Tensor) -> Tensor:
+    if not x.quantization:
+        return g.unary("log", x)
+    lowest = np.float32(quantization_of(g.result(())).range[0])
+    return _tabulated(g, x, lambda v: np.where(v > 0, np.log(v), lowest))
+
+
+@builtin()
+def RSQRT(g: Kernels, x: Tensor) -> Tensor:
+    if not x.quantization:
+        return g.unary("rsqrt", x)
+    if x.dtype.itemsize == 1:
+        return g.table(x, litert_tables.inverse_roots(every_step(x), scale32(x), _output_scale(g)))
+    highest = INT16_MAX * _output_scale(g)
+    return _tabulated(g, x, lambda v: np.where(v > 0, 1 / np.sqrt(v), highest))
+
+
+@builtin()
+def ELU(g: Kernels, x: Tensor) -> Tensor:
+    if x.quantization:
+        return _tabulated(g, x, lambda v: np.where(v < 0, np.expm1(v), v))
+    return g.add(g.relu(x), g.sub(g.unary("exp", g.clamp(x, high=0)), 1))
+
+
+@builtin(116)
+def GELU(g: Kernels, x: Tensor, *, approximate: bool = False) -> Tensor:
+    def gelu(x: Tensor) -> Tensor:
+        if approximate:
+            cubic = g.add(x, g.mul(g.mul(g.mul(x, 0.044715), x), x))
+            gate = g.unary("tanh", g.mul(cubic, math.sqrt(2 / math.pi)))
+        else:
+            gate = g.unary("erf", g.mul(x, math.sqrt(0.5)))
+        return g.mul(g.mul(x, 0.5), g.add(gate, 1))
+
+    return _tabulated(g, x, lambda v: gelu(g.constant(v)).data) if x.quantization else gelu(x)
+
+
+@builtin(9)
+def SOFTMAX(g: Kernels, x: Tensor, *, beta: float = 0.0) -> Tensor:
+    if not x.quantization:
+        return g.softmax(x if beta == 1 else g.mul(x, beta))
+    SCALE.require(beta > 0, f"beta {beta}")
+    x = g.reinterpret(x, x.quantization._replace(scale=x.quantization.scale * beta))
+    return g.exactly(layers.Softmax((range(x.rank)[-1],)), [x], g.result(x.shape))
+
+
+@builtin()
+def LOG_SOFTMAX(g: Kernels, x: Tensor) -> Tensor:
+    distance = g.sub(x, g.reduce("max", x, -1, keep_dims=True))
+    total = g.reduce("sum", g.unary("exp", distance), -1, keep_dims=True)
+    return g.sub(distance, g.unary("log", total))

@@ -1,0 +1,53 @@
+"""Operators that combine the elements along some axes."""
+
+import math
+
+from tosa_lower.frontends.tflite.kernels import Kernels
+from tosa_lower.frontends.tflite.options import UNDERSTOOD, Builtin, Code, builtin
+from tosa_lower.graph import Tensor, layers
+from tosa_lower.graph.builder.core import normal_axis
+
+
+def _reduction(function: str) -> Builtin:
+    def reduce(g: Kernels, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
+        """The axes are constant."""
+        along = tuple(sorted({normal_axis(axis, x.rank) for axis in g.ints(axes)}))
+        if not (x.quantization and function in ("mean", "sum")):
+            return g.reduce(function, x, along, keep_dims)
+        kept = [1 if axis in along else size for axis, size in enumerate(x.shape)]
+        y = g.exactly(layers.Reduce(along, function), [x], g.result(kept))
+        rest = [size for axis, size in enumerate(x.shape) if axis not in along]
+        return y if keep_dims else g.reshape(y, rest)
+
+    return Builtin(reduce, 27)
+
+
+MEAN = _reduction("mean")
+SUM = _reduction("sum")
+REDUCE_PROD = _reduction("product")
+REDUCE_MAX = REDUCE_ANY = _reduction("max")
+REDUCE_MIN = REDUCE_ALL = _reduction("min")
+
+
+def _search(smallest: bool, options_type: int) -> Builtin:
+    def search(g: Kernels, x: Tensor, axis: Tensor, *, output_type: Code = 0) -> Tensor:
+        """The axis is constant."""
+        (along,) = g.ints(axis)
+        return g.cast(g.argmax(x, along, smallest=smallest), g.operator.outputs[0].dtype)
+
+    return Builtin(search, options_type)
+
+
+ARG_MAX = _search(False, 40)
+ARG_MIN = _search(True, 57)
+
+
+@builtin(12)
+def L2_NORMALIZATION(g: Kernels, x: Tensor, *, activation: Code = 0) -> Tensor:
+    """No fused activation."""
+    UNDERSTOOD.require(not activation, f"fused_activation_function={activation}")
+    if x.quantization:
+        count = x.shape[-1]
+        return g.mul(g.normalize(x, epsilon=1e-12 / count, centre=False), 1 / math.sqrt(count))
+    squares = g.reduce("sum", g.mul(x, x), -1, keep_dims=True)
+    return g.mul(x, g.unary("rsqrt", g.clamp(squares, low=1e-12)))

@@ -1,0 +1,135 @@
+"""Operators with state, of which a TOSA graph keeps none between runs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tosa_lower.errors import Rule
+from tosa_lower.frontends.tflite.kernels import Kernels, quantization_of
+from tosa_lower.frontends.tflite.model import Model
+from tosa_lower.frontends.tflite.options import UNDERSTOOD, Code, builtin
+from tosa_lower.graph import Quantization, Tensor
+
+_MAX_STEPS = 2048
+_TANH = 4
+PLAIN_LSTM = Rule(
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    f"four gates, no peephole, projection or layer normalisation, and {_MAX_STEPS:,} steps at most",
+    "Use a plain LSTM, or convert the model with the LSTM unrolled.",
+)
+ZERO_STATE = Rule(
+    "TFLite variables",
+    "each is initialised with a constant zero",
+    "Convert the model with its state as inputs and outputs.",
+)
+_GATE_INPUT, _GATE = Quantization(2**-12, 0, "int16"), Quantization(2**-15, 0, "int16")
+
+
+class _Gate(NamedTuple):
+    function: str
+    from_inputs: Tensor
+    """For all steps at once: [time, batch, cells]."""
+    recurrent_weights: Tensor
+
+
+class _Lstm:
+    """The arithmetic is that of the float LSTM, rounded where the integer kernel rounds."""
+
+    def __init__(self, g: Kernels, hidden: Tensor, cell: Tensor, clip: float) -> None:
+        self._g, self._clip = g, clip
+        self._hidden, self._cell = hidden.quantization, cell.quantization
+
+    def run(self, x: Tensor, parameters: Sequence[Sequence[Tensor]]) -> Tensor:
+        g, gates, results = self._g, [], []
+        functions = ("sigmoid", "sigmoid", "tanh", "sigmoid")
+        for function, weights, recurrent, bias in zip(functions, *parameters, strict=True):
+            if x.quantization:
+                bias = g.weights(bias.data, x.quantization.scale * quantization_of(weights).scale)
+            sums = self._rounded(g.fully_connected(x, weights, bias), _GATE_INPUT)
+            gates.append(_Gate(function, sums, recurrent))
+        hidden = cell = None
+        for time in range(x.shape[0]):
+            admit, keep, candidate, emit = (self._gate(gate, time, hidden) for gate in gates)
+            fresh = self._rounded(g.mul(admit, candidate), self._cell)
+            if cell:
+                kept = self._rounded(g.mul(keep, cell), self._cell)
+                fresh = self._rounded(g.add(kept, fresh), self._cell)
+            cell = g.limited(fresh, -self._clip, self._clip) if self._clip > 0 else fresh
+            shown = self._rounded(g.unary("tanh", cell), _GATE)
+            hidden = self._rounded(g.mul(emit, shown), self._hidden)
+            results.append(hidden)
+        return g.concat(results, 0)
+
+    def _gate(self, gate: _Gate, time: int, hidden: Tensor | None) -> Tensor:
+        g = self._g
+        sums = g.narrow(gate.from_inputs, 0, time, time + 1)
+        if hidden:
+            sums = g.add(sums, g.fully_connected(hidden, gate.recurrent_weights))
+        return self._rounded(g.unary(gate.function, self._rounded(sums, _GATE_INPUT)), _GATE)
+
+    def _rounded(self, x: Tensor, quantization: Quantization | None) -> Tensor:
+        return self._g.quantize(x, quantization) if quantization and self._cell else x
+
+
+@builtin(71)
+def UNIDIRECTIONAL_SEQUENCE_LSTM(
+    g: Kernels,
+    x: Tensor,
+    *inputs: Tensor,
+    activation: Code = 0,
+    cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
+    time_major: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    diagonal_recurrent_tensors: bool = False,
+) -> Tensor:
+    """A plain tanh LSTM, unrolled. Each run starts from zero state."""
+    UNDERSTOOD.require(activation == _TANH, f"fused_activation_function={activation}")
+    UNDERSTOOD.require(not diagonal_recurrent_tensors, "diagonal_recurrent_tensors")
+    parameters = inputs[:4], inputs[4:8], inputs[11:15]
+    extras = (*inputs[8:11], *inputs[15:17], *inputs[19:])
+    PLAIN_LSTM.require(all(map(all, parameters)) and not any(extras), "another variant")
+    order = [0, 1, 2] if time_major else [1, 0, 2]
+    x = g.transpose(x, order)
+    PLAIN_LSTM.require(x.shape[0] <= _MAX_STEPS, f"{x.shape[0]} steps")
+    if x.is_float:
+        g.note_hybrid()
+    g.notes.append("each run starts the LSTM from zero state; LiteRT keeps it until it is reset")
+    return g.transpose(_Lstm(g, inputs[17], inputs[18], cell_clip).run(x, parameters), order)
+
+
+@builtin(111)
+def VAR_HANDLE(g: Kernels, *, container: str = "", shared_name: str = "") -> Tensor:
+    return g.constant("/".join(filter(None, (container, shared_name))) or "state")
+
+
+@builtin()
+def READ_VARIABLE(g: Kernels, handle: Tensor) -> Tensor:
+    """The variable becomes an input of the graph, under its own name."""
+    name, (declared,) = handle.data.item(), g.operator.outputs
+    if name not in g.states:
+        g.states[name] = g.input(name, declared.shape, declared.quantization or declared.dtype)
+        g.notes.append(
+            f"variable '{name}' is an input: give it real zeros (its zero point) at first, "
+            f"then the last run's output '{name}:next'"
+        )
+    return g.states[name]
+
+
+@builtin()
+def ASSIGN_VARIABLE(g: Kernels, handle: Tensor, value: Tensor) -> list[Tensor]:
+    """The variable's last value becomes the output NAME:next."""
+    g.states[handle.data.item()] = value
+    return []
+
+
+@builtin(103)
+def CALL_ONCE(g: Kernels, *, init_subgraph_index: int = 0) -> list[Tensor]:
+    """It only sets variables to zero."""
+    setup = Model(g.model.data, init_subgraph_index)
+    for operator in setup.operators:
+        if operator.name != "VAR_HANDLE":
+            allowed = operator.name in ("ASSIGN_VARIABLE", "QUANTIZE", "DEQUANTIZE")
+            ZERO_STATE.require(allowed, operator.name)
+            if (value := operator.inputs[-1]) and (contents := setup.contents(value)).size:
+                ZERO_STATE.require(not value.constant(contents).exact().any(), f"'{value.name}'")
+    return []

@@ -1,0 +1,61 @@
+"""Reads an operator's options into the keyword arguments of its function."""
+
+from collections.abc import Callable, Sequence
+from inspect import Parameter, signature
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from tosa_lower import tflite_schema as schema
+from tosa_lower.errors import Rule
+from tosa_lower.flatbuffer import Table
+from tosa_lower.graph import Tensor
+
+UNDERSTOOD = Rule("TFLite options", "each is understood", "Convert the model without it.")
+
+T = TypeVar("T")
+Code = Annotated[int, "an enumeration, stored in one byte"]
+Ints = Sequence[int]
+Function = Callable[..., Tensor | Sequence[Tensor]]
+"""Takes the builder, the inputs (None if absent) and, as keywords in slot order, the options."""
+
+_SCALARS = {Code: "b", bool: "?", int: "i", float: "f"}
+_MAX_SLOTS = 16
+
+
+class Builtin(NamedTuple):
+    function: Function
+    options_type: int = 0
+    """Its options' number in the schema's `BuiltinOptions` union, if they have any fields."""
+
+
+def builtin(options_type: int = 0) -> Callable[[Function], Builtin]:
+    return lambda function: Builtin(function, options_type)
+
+
+def option_fields(function: Function) -> list[Parameter]:
+    return [p for p in signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
+
+
+def read_options(operator: Table, options_type: int, fields: list[Parameter]) -> dict[str, Any]:
+    table = operator.table(schema.Operator.OPTIONS)
+    if table is None:
+        return {}
+    found = operator.scalar(schema.Operator.OPTIONS_TYPE, "B")
+    UNDERSTOOD.require(not fields or found == options_type, f"options of type {found}")
+    strange = [slot for slot in range(len(fields), _MAX_SLOTS) if table.field(slot)]
+    UNDERSTOOD.require(not strange, f"option field {', '.join(map(str, strange))}")
+    return {
+        field.name: _value(table, slot, field.annotation)
+        for slot, field in enumerate(fields)
+        if table.field(slot)
+    }
+
+
+def choice(name: str, code: int, meanings: Sequence[T]) -> T:
+    UNDERSTOOD.require(0 <= code < len(meanings), f"{name}={code}")
+    return meanings[code]
+
+
+def _value(table: Table, slot: int, kind: Any) -> Any:
+    if kind is str:
+        return table.string(slot)
+    return table.vector(slot, "i").tolist() if kind is Ints else table.scalar(slot, _SCALARS[kind])
