@@ -1,0 +1,204 @@
+"""The HTML report: one page that needs no other file and no network."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from importlib import resources
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element, tostring
+
+from tosa_lower.lowering import Lowered
+from tosa_lower.ports import Port
+from tosa_lower.report.layers import constant_bytes, tosa_sections, transposes_an_input
+from tosa_lower.report.markup import Cell, Number, element, name_of, section, size_text, table
+
+if TYPE_CHECKING:
+    from tosa_lower.compiling import Compiled
+
+_CAVEAT = "Cycles are {}estimates from a model of the NPU. Nothing here has run on silicon."
+
+
+def as_html(result: "Lowered | Compiled", title: str = "Model") -> bytes:
+    contents = list(_graph(result) if isinstance(result, Lowered) else _program(result))
+    links = [
+        element("a", each[0].text, href=f"#{each.get('id')}")
+        for each in contents
+        if each.tag == "section"
+    ]
+    header = element(
+        "header",
+        element("p", "tosa-lower report", class_="kicker"),
+        element("h1", element("bdi", title)),
+        element("p", _subtitle(result), class_="subtitle"),
+        element("nav", *links),
+    )
+    style, script = (
+        (resources.files(__package__) / name).read_text("utf-8") for name in ("page.css", "page.js")
+    )
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    head = element(
+        "head",
+        element("meta", charset="utf-8"),
+        element("meta", http_equiv="Content-Security-Policy", content=policy),
+        element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        element("title", f"{title} \N{MIDDLE DOT} tosa-lower"),
+        element("style", style),
+    )
+    body = element("body", header, element("main", *contents), element("script", script))
+    page: bytes = tostring(element("html", head, body, lang="en"), "utf-8", "html")
+    return b"<!DOCTYPE html>\n" + page + b"\n"
+
+
+def _subtitle(result: "Lowered | Compiled") -> str:
+    if isinstance(result, Lowered):
+        return "TOSA 1.0, level 8K"
+    target, backend = result.target, "native backend" if result.compilation else "compiled by Vela"
+    return " \N{MIDDLE DOT} ".join([target.name, target.system_config, target.memory_mode, backend])
+
+
+def _graph(lowered: Lowered) -> Iterator[Element]:
+    operators = list(lowered.block.walk())
+    floats = sum(each.output.dtype.is_float for each in operators)
+    transposes = sum(each.op == "TRANSPOSE" for each in operators)
+    constants = constant_bytes(operators)
+    yield _cards(
+        ("Operators", f"{len(operators):,}", f"{floats:,} with float results"),
+        ("Constants", size_text(constants), f"{constants:,} bytes"),
+        ("File", size_text(len(lowered.tosa)), f"{len(lowered.tosa):,} bytes"),
+        ("Transposes", f"{transposes:,}", "left in the graph"),
+    )
+    yield from _notes(lowered)
+    yield section("ports", "Inputs and outputs", _REAL_VALUES, _ports(lowered))
+    yield from _accuracy(lowered)
+    yield from tosa_sections(lowered)
+
+
+def _program(compiled: "Compiled") -> Iterator[Element]:
+    from tosa_lower.ethosu import sim
+    from tosa_lower.report.frontier import frontier_section
+    from tosa_lower.report.memory_map import memory_section
+    from tosa_lower.report.npu_layers import npu_sections
+
+    lowered, target, compilation = compiled.lowered, compiled.target, compiled.compilation
+    timeline = sim.estimate(compiled.program, target) if compilation else None
+    milliseconds = 1000 * compiled.cycles / target.clock_hz
+    cards = [
+        ("SRAM", size_text(compiled.sram_bytes), f"{compiled.sram_bytes:,} bytes"),
+        ("Flash", size_text(compiled.flash_bytes), f"{compiled.flash_bytes:,} bytes"),
+        (
+            "Estimated cycles",
+            f"{compiled.cycles:,}",
+            f"{milliseconds:.3g} ms at {target.clock_hz / 1e6:g} MHz",
+        ),
+    ]
+    if timeline and timeline.kernels:
+        use = timeline.macs / (timeline.cycles * target.accelerator.macs)
+        cards.append(("MAC use", f"{use:.0%}", f"over {len(timeline.kernels):,} NPU operations"))
+    yield _cards(*cards)
+    yield element("p", _CAVEAT.format("" if compilation else "Vela's "), class_="caveat")
+    yield from _notes(lowered)
+    yield _firmware(compiled)
+    yield from _accuracy(lowered)
+    if compilation and timeline and timeline.kernels:
+        yield memory_section(compilation, target, timeline)
+        yield frontier_section(compilation)
+        yield from npu_sections(lowered, compilation, target, timeline)
+    else:
+        yield from tosa_sections(lowered)
+
+
+def _cards(*cards: tuple[str, str, str]) -> Element:
+    items = (
+        element("div", element("dt", label), element("dd", value), element("dd", detail))
+        for label, value, detail in cards
+    )
+    return element("dl", *items, class_="cards")
+
+
+def _notes(lowered: Lowered) -> Iterator[Element]:
+    items = [element("li", note[:1].upper() + note[1:]) for note in lowered.notes]
+    if transposes_an_input(lowered):
+        items.append(element("li", "An input is channels-first: --layout nhwc saves its transpose"))
+    if lowered.float_nodes:
+        text = "Computed in float, for want of an integer form within a step: "
+        items.append(element("li", text, name_of(lowered.float_nodes)))
+    if items:
+        yield element("ul", *items, class_="notes")
+
+
+_REAL_VALUES = "Tensors are dense and row-major. A real value is (stored - zero point) * scale."
+
+
+def _firmware(compiled: "Compiled") -> Element:
+    program, target = compiled.program, compiled.target
+    regions: list[Sequence[Cell]] = [
+        (
+            "Arena",
+            "Inputs, outputs and intermediate tensors",
+            target.arena.name,
+            Number(program.arena_bytes),
+        ),
+        (
+            "Constants",
+            "Weights, scales and tables",
+            target.constants.name,
+            Number(len(program.constants)),
+        ),
+        ("Commands", "The driver's payload", target.constants.name, Number(len(program.payload))),
+    ]
+    if program.fast_bytes:
+        regions.insert(
+            1, ("Fast", "Staged weights and tensors", target.fast.name, Number(program.fast_bytes))
+        )
+    lead = (
+        "Align each region to 16 bytes. TFLite Micro's tensor arena also needs room for the "
+        f"interpreter's own structures. A run overwrites its inputs. {_REAL_VALUES}"
+    )
+    offsets = [each.offset for each in (*program.inputs, *program.outputs)]
+    regions_table = table(["Region", "Holds", "Memory", "Bytes"], regions)
+    return section(
+        "ports", "What firmware needs", lead, regions_table, _ports(compiled.lowered, offsets)
+    )
+
+
+def _ports(lowered: Lowered, offsets: Sequence[int] = ()) -> Element:
+    roles = [("input", x) for x in lowered.inputs] + [("output", y) for y in lowered.outputs]
+    rows: list[list[Cell]] = [
+        [
+            element("bdi", port.name, class_="name"),
+            role,
+            f"{port.dtype}{list(port.shape)}",
+            _layout(port),
+            Number(port.scale, ".9g"),
+            Number(port.zero_point, "d"),
+            Number(port.nbytes),
+            *map(Number, offsets[index : index + 1]),
+        ]
+        for index, (role, port) in enumerate(roles)
+    ]
+    headings = ["Tensor", "Role", "Type and shape", "Layout", "Scale", "Zero point", "Bytes"]
+    return table(headings + ["Arena offset"] * bool(offsets), rows)
+
+
+def _layout(port: Port) -> str:
+    return f"the model's axes {list(port.permutation)}" if port.permutation else "as in the model"
+
+
+def _accuracy(lowered: Lowered) -> Iterator[Element]:
+    if calibration := lowered.calibration:
+        rows = [
+            (
+                name_of([each.name]),
+                name_of([each.part or "all"]),
+                Number(each.mean, ".4f"),
+                Number(each.worst, ".4f"),
+            )
+            for each in calibration.outputs
+        ]
+        lead = (
+            f"Calibrated with the {calibration.method} method on {calibration.samples:,} samples, "
+            "and compared with the float model."
+        )
+        headings = ["Output", "Part", "Mean cosine", "Worst cosine"]
+        yield section("accuracy", "Accuracy", lead, table(headings, rows))

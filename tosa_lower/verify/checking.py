@@ -1,0 +1,181 @@
+"""Runs the checks of every stage on each sample."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+import tosa_lower
+from tosa_lower import files, loading
+from tosa_lower.compiling import Compiled
+from tosa_lower.errors import UsageError
+from tosa_lower.graph import Graph
+from tosa_lower.lowering import Lowered
+from tosa_lower.ports import Array, Port
+from tosa_lower.running import random_inputs
+from tosa_lower.samples import SampleSet, SampleSource
+from tosa_lower.tosa.reader import deserialize
+from tosa_lower.tosa.reference import ReferenceModel
+from tosa_lower.verify.layers import LayerCheck
+from tosa_lower.verify.outputs import OutputCheck
+from tosa_lower.verify.result import Diverged, Divergence, Stage, Verification
+from tosa_lower.verify.source import Source, source_feed
+from tosa_lower.verify.stream import StreamCheck
+
+RANDOM_SAMPLES = 3
+
+
+class NothingToCheck(UsageError):
+    """There is neither a source model that can be run nor a stream that can be simulated."""
+
+    def __init__(self, skipped: dict[Stage, str]) -> None:
+        super().__init__(skipped)
+        self.skipped = skipped
+
+    def __str__(self) -> str:
+        reasons = (f"  {stage}: {self.skipped[stage]}" for stage in ("layers", "stream"))
+        return "\n".join(["nothing can be checked:", *reasons])
+
+
+def verify(
+    model: "loading.Model | Lowered | Compiled",
+    *,
+    inputs: SampleSource | None = None,
+    count: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+    **options: Any,
+) -> Verification:
+    """Checks a result of `lower` or `compile` against the model that it came from.
+
+    A model is first compiled with `options`, or lowered if they have no target. `inputs` are
+    samples in any form that `calibrate` takes; without them, `count` random ones are made.
+    """
+    result = _result(model, options)
+    total, samples = sample_inputs(result.inputs, inputs, count, seed)
+    with ReferenceModel() as reference:
+        checks = _Checks(result, reference)
+        for arrays in samples:
+            checks.run(arrays)
+            if progress:
+                progress(checks.samples, total)
+            if checks.divergences:
+                break
+        return checks.verification()
+
+
+def _result(
+    model: "loading.Model | Lowered | Compiled", options: dict[str, Any]
+) -> Lowered | Compiled:
+    if options.get("target") and not isinstance(model, Compiled):
+        return tosa_lower.compile(model, **options)
+    if not isinstance(model, Lowered | Compiled):
+        return tosa_lower.lower(model, **options)
+    if options:
+        raise UsageError(f"{next(iter(options))} has no effect on a finished result")
+    return model
+
+
+def sample_inputs(
+    ports: Sequence[Port], inputs: SampleSource | None, count: int | None, seed: int
+) -> tuple[int, Iterator[list[Array]]]:
+    """How many samples there are, and each one's arrays in the order of the ports."""
+    if count is not None and count < 1:
+        raise UsageError(f"count is {count}; it must be 1 or more")
+    if seed < 0:
+        raise UsageError(f"seed is {seed}; it must be 0 or more")
+    if inputs is None:
+        count = count or RANDOM_SAMPLES
+        return count, (random_inputs(ports, seed + index) for index in range(count))
+    given = SampleSet(inputs).of(ports)
+    count = min(count or len(given), len(given))
+    if not count:
+        raise UsageError("there are no samples")
+    return count, (list(feed.values()) for feed in islice(given, count))
+
+
+class _Checks:
+    def __init__(self, result: Lowered | Compiled, reference: ReferenceModel) -> None:
+        lowered = self._lowered = result if isinstance(result, Lowered) else result.lowered
+        self._reference = reference
+        block = deserialize(lowered.tosa, "the graph")  # the bytes are what the user gets
+        self._skipped: dict[Stage, str] = {}
+        self._source = self._layers = self._outputs = self._stream = None
+        source = _open_source(lowered)
+        if isinstance(source, str):
+            self._skipped = {"layers": source, "outputs": source}
+        else:
+            self._source = source
+            self._layers = LayerCheck(block, lowered.outputs, source, reference)
+            tolerance = self._layers.float_tolerance
+            self._outputs = OutputCheck(source, lowered.inputs, lowered.outputs, tolerance)
+        if isinstance(result, Lowered):
+            self._skipped["stream"] = "there is none without --target"
+        elif not result.target.native:
+            self._skipped["stream"] = f"there is no simulator for {result.target.name}"
+        else:
+            self._stream = StreamCheck(result, block, reference)
+        if not (self._source or self._stream):
+            raise NothingToCheck(self._skipped)
+        self.samples = 0
+        self.divergences: list[Divergence] = []
+
+    def run(self, inputs: Sequence[Array]) -> None:
+        lowered = self._lowered
+        (stored,) = self._reference.run(lowered.tosa, [inputs])
+        results = [y.view(port.dtype) for y, port in zip(stored, lowered.outputs, strict=True)]
+        if self._source and self._layers and self._outputs:
+            feed = source_feed(self._source, lowered.inputs, inputs)
+            tensors = self._layers.source_tensors(feed)
+            with self._recording("layers"):
+                self._layers.run(inputs, tensors)
+            with self._recording("outputs"):
+                self._outputs.run(inputs, results, tensors)
+        if self._stream:
+            with self._recording("stream"):
+                self._stream.run(inputs, results)
+        self.samples += 1
+
+    def verification(self) -> Verification:
+        return Verification(
+            self.samples,
+            self._source.runtime if self._source else "",
+            tuple(self._layers.differences.values()) if self._layers else (),
+            tuple(self._outputs.differences.values()) if self._outputs else (),
+            tuple(self.divergences),
+            self._skipped,
+        )
+
+    @contextmanager
+    def _recording(self, stage: Stage) -> Iterator[None]:
+        try:
+            yield
+        except Diverged as found:
+            self.divergences.append(
+                Divergence(stage, self.samples, found.detail, found.sources, found.kind)
+            )
+
+
+def _open_source(lowered: Lowered) -> Source | str:
+    """The model that was lowered, on its own runtime; or why there is none."""
+    recipe = lowered.recipe
+    if recipe is None or isinstance(recipe.model, Graph):
+        return "a layer graph has no runtime of its own"
+    name = os.fspath(recipe.model) if isinstance(recipe.model, str | os.PathLike) else ""
+    model = files.read(name) if name else recipe.model
+    if isinstance(model, bytes) and loading.file_format(model) == "tosa":
+        return "a .tosa file has no source model to compare with"
+    if isinstance(model, bytes) and loading.file_format(model) == "tflite":
+        if not find_spec("ai_edge_litert"):
+            return "LiteRT is not installed. Run `pip install ai-edge-litert`"
+        from tosa_lower.verify.tflite_source import TfliteSource
+
+        return TfliteSource(model, name or "the model", lowered.inputs, lowered.outputs)
+    from tosa_lower.verify.onnx_source import OnnxSource
+
+    if recipe.cut and not lowered.calibration:
+        return OnnxSource(recipe.source()[0])
+    quantised = lowered.calibration and lowered.calibration.model
+    return OnnxSource(loading.onnx_source(quantised or recipe.model, "verify"))
