@@ -3,7 +3,7 @@ VENV ?= .venv
 STAGE ?= build/stage
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint types
+.PHONY: demo test lint types generated
 
 demo: $(VENV)/demo-installed
 	$(BIN)/python examples/digits.py build/demo
@@ -23,6 +23,10 @@ types: $(VENV)/dev-installed
 	cp -Rp converters rescale $(STAGE)/tosa_lower
 	cd $(STAGE) && $(BIN)/mypy -p tosa_lower
 	cd $(STAGE) && $(BIN)/lint-imports
+
+generated: $(VENV)/dev-installed
+	PYTHONPATH=tests $(BIN)/python reference_outputs/regenerate.py
+	$(BIN)/python -c 'from tosa_lower.report.operators import page; print(page(), end="")' > docs/operators.md
 
 $(VENV)/%-installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

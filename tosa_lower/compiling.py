@@ -1,7 +1,7 @@
 """From a model to an Ethos-U program."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,8 +17,8 @@ from tosa_lower.ethosu.hw.program import Program
 from tosa_lower.ethosu.hw.system import Target, load_target
 from tosa_lower.loading import Model
 from tosa_lower.lowering import Lowered, Progress, lower
-from tosa_lower.ports import Array, Port
-from tosa_lower.running import Feeds, random_inputs, run_program
+from tosa_lower.ports import Port
+from tosa_lower.running import Feeds, Results, random_inputs, run_program
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,15 @@ class Compiled:
     def flash_bytes(self) -> int:
         return self.program.flash_bytes
 
-    def run(self, inputs: Feeds) -> dict[str, Array]:
+    def run(self, inputs: Feeds) -> Results:
         """Runs the command stream on the simulator."""
+        return self.run_each([inputs])[0]
+
+    def run_each(self, samples: Iterable[Feeds]) -> list[Results]:
+        """`run` for many samples, checking the stream once."""
         if not self.target.native:
             raise UsageError(f"there is no simulator for {self.target.name}; run the TOSA instead")
-        return run_program(self.program, inputs)
+        return run_program(self.program, samples)
 
     def save(self, path: files.PathLike) -> None:
         """As `.tflite`, `.npz`, or `.c` with its header."""

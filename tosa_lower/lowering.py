@@ -1,6 +1,6 @@
 """From a model to TOSA."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +16,8 @@ from tosa_lower.graph.passes import optimise
 from tosa_lower.graph.passes.integer import float_sources
 from tosa_lower.graph.ports import describe_ports
 from tosa_lower.loading import InputShapes, Model, Operators, load, onnx_source
-from tosa_lower.ports import Array, Port
-from tosa_lower.running import Feeds, run_tosa
+from tosa_lower.ports import Port
+from tosa_lower.running import Feeds, Results, run_tosa
 from tosa_lower.tosa.ir import Block
 from tosa_lower.tosa.ports import block_ports
 
@@ -60,9 +60,13 @@ class Lowered:
     def save(self, path: files.PathLike) -> None:
         files.write({Path(path): self.tosa})
 
-    def run(self, inputs: Feeds) -> dict[str, Array]:
+    def run(self, inputs: Feeds) -> Results:
         """Runs the graph on Arm's reference model."""
-        return run_tosa(self.tosa, self.inputs, self.outputs, inputs)
+        return self.run_each([inputs])[0]
+
+    def run_each(self, samples: Iterable[Feeds]) -> list[Results]:
+        """`run` for many samples, starting the reference model once."""
+        return run_tosa(self.tosa, self.inputs, self.outputs, samples)
 
 
 class Recipe(NamedTuple):

@@ -1,6 +1,6 @@
 """Runs a result on the user's arrays: TOSA on the reference model, a program on the simulator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,24 +14,27 @@ if TYPE_CHECKING:
     from tosa_lower.ethosu.hw.program import Program
 
 Feeds = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+Results = dict[str, Array]
 
 
 def run_tosa(
-    tosa: bytes, inputs: Sequence[Port], outputs: Sequence[Port], feeds: Feeds
-) -> dict[str, Array]:
+    tosa: bytes, inputs: Sequence[Port], outputs: Sequence[Port], samples: Iterable[Feeds]
+) -> list[Results]:
     from tosa_lower.tosa.reference import run_isolated
 
-    return _named(outputs, run_isolated(tosa, [matched(inputs, feeds)])[0])
+    results = run_isolated(tosa, (matched(inputs, feeds) for feeds in samples))
+    return [_named(outputs, arrays) for arrays in results]
 
 
-def run_program(program: "Program", feeds: Feeds) -> dict[str, Array]:
-    from tosa_lower.ethosu import sim
+def run_program(program: "Program", samples: Iterable[Feeds]) -> list[Results]:
+    from tosa_lower.ethosu.sim import Simulator
 
-    results = sim.run(program, matched([each.port for each in program.inputs], feeds))
-    return _named([each.port for each in program.outputs], results)
+    simulator = Simulator(program)
+    inputs, outputs = ([each.port for each in side] for side in (program.inputs, program.outputs))
+    return [_named(outputs, simulator.run(matched(inputs, feeds))) for feeds in samples]
 
 
-def _named(ports: Sequence[Port], arrays: Sequence[Array]) -> dict[str, Array]:
+def _named(ports: Sequence[Port], arrays: Sequence[Array]) -> Results:
     return {
         p.name: array.view(p.dtype).reshape(p.shape) for p, array in zip(ports, arrays, strict=True)
     }
@@ -40,12 +43,13 @@ def _named(ports: Sequence[Port], arrays: Sequence[Array]) -> dict[str, Array]:
 def matched(ports: Sequence[Port], feeds: Feeds) -> list[Array]:
     """An array for each port: by name if all are there, else by order."""
     if isinstance(feeds, Mapping):
-        by_name = all(port.name in feeds for port in ports)
-        if not by_name and any(
-            k != p.name for k, p in zip(feeds, ports, strict=False) if k in [q.name for q in ports]
-        ):
-            raise _mismatch(ports, ", ".join(f"'{name}'" for name in feeds))
-        feeds = [feeds[key] for key in ([port.name for port in ports] if by_name else feeds)]
+        names = [port.name for port in ports]
+        if not all(name in feeds for name in names):
+            # Going by order must not contradict a name that does match.
+            if any(key in names and key != name for key, name in zip(feeds, names, strict=False)):
+                raise _mismatch(ports, ", ".join(f"'{key}'" for key in feeds))
+            names = list(feeds)
+        feeds = [feeds[name] for name in names]
     if len(feeds) != len(ports):
         raise _mismatch(ports, f"{len(feeds)} array(s)")
     return [fitted(port, np.asarray(array)) for port, array in zip(ports, feeds, strict=True)]

@@ -24,9 +24,9 @@ def main(words: list[str]) -> int:
     loaded = arrays.load(given.inputs) if given.inputs else None
     feeds: running.Feeds = [loaded] if isinstance(loaded, np.ndarray) else loaded or []
     if isinstance(result, Block):
-        outputs = running.run_tosa(data, *block_ports(result), feeds)
+        (outputs,) = running.run_tosa(data, *block_ports(result), [feeds])
     else:
-        outputs = running.run_program(result, feeds)
+        (outputs,) = running.run_program(result, [feeds])
     files.write({given.output: arrays.to_npz(outputs)})
     for name, array in outputs.items():
         print(f"output {name}: {array.dtype}{list(array.shape)}")
