@@ -10,9 +10,8 @@ from onnx import helper
 
 from tosa_lower.errors import Refused, UsageError
 from tosa_lower.frontends.cuts import Cut
-from tosa_lower.frontends.onnx.inputs import fixed_inputs
-from tosa_lower.frontends.onnx.model import Source, needed_nodes, node_name
-from tosa_lower.frontends.onnx.model import _needs as reads
+from tosa_lower.frontends.onnx.inputs import fixed_inputs, real_inputs
+from tosa_lower.frontends.onnx.model import Source, needed_nodes, node_name, reads
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -43,12 +42,6 @@ def cut_model(source: Source, cut: Cut, shapes: Shapes) -> tuple[Source, Shapes]
         raise UsageError(f"--cut-input: no output depends on '{unread[0]}' once the model is cut")
     kept = {name: shape for name, shape in shapes.items() if name in read or name not in own}
     return source._replace(model=model), kept
-
-
-def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Old files also list their weights as inputs."""
-    stored = {tensor.name for tensor in graph.initializer}
-    return [info for info in graph.input if info.name not in stored]
 
 
 def resolved(graph: onnx.GraphProto, cut: Cut) -> Cut:

@@ -1,29 +1,34 @@
 """Walks an ONNX graph, calling one function per node."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
-from inspect import Parameter, signature
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
 from tosa_lower.errors import FileError, Problem, Refused, Rule, Unsupported
-from tosa_lower.frontends.onnx.inputs import Input, declared_dims, element_type, fixed_inputs
-from tosa_lower.frontends.onnx.model import Source, needed_nodes, node_name
+from tosa_lower.frontends.onnx.attributes import check_attributes, require_understood
+from tosa_lower.frontends.onnx.inputs import declared_tensor, element_type, fixed_inputs
+from tosa_lower.frontends.onnx.limits import DEPTH, MAX_DEPTH, Budget
+from tosa_lower.frontends.onnx.model import Source, domain_of, needed_nodes, node_name, opset_of
+from tosa_lower.frontends.onnx.narrowing import narrowing_notes
 from tosa_lower.frontends.onnx.operators import find_operator
-from tosa_lower.graph import Builder, Graph, Tensor
-from tosa_lower.graph.layers import Refusal
+from tosa_lower.graph import Builder, Graph, Layer, Tensor
+from tosa_lower.graph.builder.core import DTYPES, MAX_FOLDED_GROWTH, TYPE
+from tosa_lower.graph.layers import Refusal, Reshape, Slice, Transpose
+from tosa_lower.graph.tensor import BOOL
 from tosa_lower.ports import Array
 
-OLDEST_OPSET = 6
 OPSET = Rule(
     "Opsets",
-    f"from {OLDEST_OPSET} to the newest that the installed onnx package knows",
+    "up to the newest that the installed onnx package knows",
     "Convert the model with onnx.version_converter.",
 )
 KNOWN = Rule("Operators", "the operator is supported", "`tosa-lower ops` lists those that are.")
-ATTRIBUTE = Rule("Attributes", "each is understood", "Export the model without it.")
 CONSTANT = Rule(
     "Shapes, axes and quantisation parameters",
     "they are known at compile time",
@@ -33,7 +38,12 @@ WELL_FORMED = Rule("Every node", "it is valid ONNX", "Check the model with onnx.
 
 OperatorFunction = Callable[..., Tensor | Sequence[Tensor | None]]
 """Takes the importer, the node's inputs in order (None if absent) and its attributes by name."""
+Scope = ChainMap[str, Tensor | None]
+"""None stands for a result of a refused node whose shape is unknown."""
+_T = TypeVar("_T")
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+_ABSENT = Tensor((), BOOL)
+"""An optional input that a function's caller left out."""
 
 
 def import_model(
@@ -46,47 +56,60 @@ def import_model(
     if not graph.output:
         raise FileError(f"{source.name}: this is not an ONNX model: it has no outputs")
     inputs, notes = fixed_inputs(graph, input_shapes)
-    g = Importer(source, inputs, operators)
+    g = Importer(source, operators)
     where: tuple[str, ...] = ()
     try:
-        OPSET.require(OLDEST_OPSET <= g.opset <= onnx.defs.onnx_opset_version(), g.opset)
-        tensors = []
+        OPSET.require(0 < g.opset <= onnx.defs.onnx_opset_version(), g.opset)
+        given = {}
         for name, shape, dtype in inputs:
             where = (name,)
-            tensors.append(g.input(name, shape, dtype))
+            given[name] = g.input(name, shape, dtype)
         where = ()
-        results = g.run_graph(graph, dict(zip((x.name for x in inputs), tensors, strict=True)))
+        with np.errstate(all="ignore"):
+            results = g.run_model(given)
         outputs = {info.name: y for info, y in zip(graph.output, results, strict=True) if y}
         if len(outputs) < len(results) and not g.problems:
             raise FileError(f"{source.name}: an output is listed twice")
-        return g.finish(outputs), notes
+        for info in graph.output:  # int4 is held as int8, which a caller must not be handed
+            declared = element_type(info)
+            TYPE.require(
+                declared is None or declared.name in DTYPES, f"output '{info.name}' is {declared}"
+            )
+        result = g.finish(outputs)
+        return result, notes + narrowing_notes(result)
     except Unsupported as broken:
         raise Refused([*g.problems, broken.at(where)]) from None
 
 
-@cache
-def _attribute_names(function: OperatorFunction) -> frozenset[str] | None:
-    """None if the function passes its attributes on to another."""
-    parameters = signature(function).parameters.values()
-    if any(p.kind is Parameter.VAR_KEYWORD for p in parameters):
-        return None
-    return frozenset(p.name for p in parameters if p.kind is Parameter.KEYWORD_ONLY)
+class _Frame(NamedTuple):
+    """The graph or function whose nodes are being read."""
+
+    scope: Scope
+    opset: int
+    depth: int = 0
+    arguments: Mapping[str, Any] | None = None
+    """Inside a function, the attributes that it was called with."""
+
+
+class _Abandoned(Exception):
+    """A node inside a function or subgraph was refused."""
 
 
 class Importer(Builder):
     """The builder that operator functions get, with what they may ask about the current node."""
 
-    def __init__(
-        self, source: Source, inputs: Sequence[Input], operators: Mapping[str, OperatorFunction]
-    ) -> None:
+    def __init__(self, source: Source, operators: Mapping[str, OperatorFunction]) -> None:
         super().__init__()
-        self.source, self._model_inputs, self._operators = source, inputs, operators
-        versions = {entry.domain: entry.version for entry in source.model.opset_import}
-        self.opset: int = versions.get("", versions.get("ai.onnx", onnx.defs.onnx_opset_version()))
+        self.source, self._operators = source, operators
         self.node = onnx.NodeProto()
         self.problems: list[Problem] = []
-        self._scope: ChainMap[str, Tensor | None] = ChainMap()
-        """None stands for a result of a refused node whose shape is unknown."""
+        self.budget = Budget()
+        self._frame = _Frame(ChainMap(), opset_of(source.model, onnx.defs.onnx_opset_version()))
+        self._functions = {(domain_of(f), f.name, f.overload): f for f in source.model.functions}
+
+    @property
+    def opset(self) -> int:
+        return self._frame.opset
 
     def known(self, x: Tensor) -> Array:
         """The contents of an input that has to be a constant."""
@@ -94,95 +117,181 @@ class Importer(Builder):
         return x.data
 
     def ints(self, x: Tensor) -> list[int]:
-        return [int(n) for n in self.known(x).ravel().tolist()]
+        WELL_FORMED.require(x.dtype.kind in "iu", f"{x} where integers are needed")
+        return list(self.known(x).ravel().tolist())
 
-    def run_graph(self, graph: onnx.GraphProto, given: Mapping[str, Tensor]) -> list[Tensor | None]:
-        """Adds the layers of a graph, which also sees the names of the graphs around it."""
-        names = {proto.name: self.source.tensor(proto) for proto in graph.initializer}
-        return self.run_nodes(graph.node, names | dict(given), [info.name for info in graph.output])
+    def scalar(self, x: Tensor) -> int:
+        (value,) = self.ints(x)
+        return value
 
-    def run_nodes(
-        self, nodes: Sequence[onnx.NodeProto], given: Mapping[str, Tensor], outputs: Sequence[str]
+    def wants(self, index: int) -> bool:
+        """Whether the current node names this optional output."""
+        return any(self.node.output[index : index + 1])
+
+    def forward(self, function: Callable[..., _T], /, *inputs: Any, **attributes: Any) -> _T:
+        """Calls another operator's function with attributes that come from the model."""
+        check_attributes(function, attributes)
+        return function(self, *inputs, **attributes)
+
+    def apply(
+        self, layer: Layer, inputs: Sequence[Tensor], shape: Sequence[int], dtype: DTypeLike = None
+    ) -> Tensor:
+        if all(x.is_constant for x in inputs) and type(layer) not in (Reshape, Slice, Transpose):
+            folded = prod(shape) <= sum(x.size for x in inputs) + MAX_FOLDED_GROWTH
+            self.budget.compute(prod(shape) if folded else 0)
+        return super().apply(layer, inputs, shape, dtype)
+
+    def run_model(self, inputs: Mapping[str, Tensor]) -> list[Tensor | None]:
+        graph = self.source.model.graph
+        outputs = [info.name for info in graph.output]
+        frame = self._frame._replace(scope=ChainMap({**self._initializers(graph), **inputs}))
+        return self._run(frame, needed_nodes(graph.node, outputs, self.source.name), outputs)
+
+    def subgraph(self, graph: onnx.GraphProto) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+        """A function that adds the graph's layers. They also see the names around the node."""
+        stored, frame = self._initializers(graph), self._frame
+        inputs, outputs = ([info.name for info in infos] for infos in (graph.input, graph.output))
+        nodes = needed_nodes(graph.node, outputs, self.source.name)
+
+        def run(given: Sequence[Tensor]) -> list[Tensor]:
+            WELL_FORMED.require(len(given) == len(inputs), f"a subgraph with {len(inputs)} inputs")
+            names = ChainMap[str, Tensor | None](
+                dict(zip(inputs, given, strict=True)), stored, *frame.scope.maps
+            )
+            return self._run_nested(frame._replace(scope=names), nodes, outputs)
+
+        return run
+
+    def inline(
+        self,
+        function: onnx.FunctionProto,
+        inputs: Sequence[Tensor | None],
+        arguments: Mapping[str, Any],
     ) -> list[Tensor | None]:
-        outer = self._scope, self.node, self.sources
-        self._scope = self._scope.new_child(dict(given))
+        """Adds the layers of a function's body, under the name of the node that calls it."""
+        WELL_FORMED.require(len(inputs) <= len(function.input), f"{len(inputs)} inputs")
+        names: dict[str, Tensor | None] = dict.fromkeys(function.input, _ABSENT)
+        names.update((name, x) for name, x in zip(function.input, inputs, strict=False) if x)
+        outputs = [name for index, name in enumerate(function.output) if self.wants(index)]
+        frame = _Frame(ChainMap(names), opset_of(function, self.opset), arguments=arguments)
+        nodes = needed_nodes(function.node, outputs, self.source.name)
+        results = dict(zip(outputs, self._run_nested(frame, nodes, outputs), strict=True))
+        return [results.get(name) for name in function.output]
+
+    def _initializers(self, graph: onnx.GraphProto) -> dict[str, Tensor | None]:
+        tensors = {proto.name: self.source.tensor(proto) for proto in graph.initializer}
+        self.budget.store(sum(x.size for x in tensors.values()))
+        return dict(tensors)
+
+    def _run_nested(
+        self, frame: _Frame, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
+    ) -> list[Tensor]:
+        depth, earlier = self._frame.depth + 1, len(self.problems)
+        DEPTH.require(depth <= MAX_DEPTH)
+        self.budget.expand(len(nodes) + 1)
+        results = self._run(frame._replace(depth=depth), nodes, outputs)
+        if len(self.problems) > earlier or not all(results):
+            raise _Abandoned
+        WELL_FORMED.require(_ABSENT not in results, "an absent input used as a result")
+        return [self.reinterpret(y, None) for y in results if y]
+
+    def _run(
+        self, frame: _Frame, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]
+    ) -> list[Tensor | None]:
+        outer = self._frame, self.node, self.sources
+        self._frame = frame
         try:
-            for node in needed_nodes(nodes, outputs, self.source.name):
-                self.node, self.sources = node, (node_name(node),)
-                self._scope.maps[0].update(zip(node.output, self._results(node), strict=False))
+            for self.node in nodes:
+                if frame.arguments is None:
+                    self.sources = (node_name(self.node),)
+                frame.scope.maps[0].update(zip(self.node.output, self._results(), strict=False))
             return [self._read(name, "an output") for name in outputs]
         finally:
-            self._scope, self.node, self.sources = outer
+            self._frame, self.node, self.sources = outer
 
     def _read(self, name: str, reader: str) -> Tensor | None:
         try:
-            return self._scope[name]
+            return self._frame.scope[name]
         except KeyError:
             raise FileError(
                 f"{self.source.name}: nothing produces {name!r}, which {reader} needs"
             ) from None
 
-    def _results(self, node: onnx.NodeProto) -> Sequence[Tensor | None]:
-        reader = f"node '{self.sources[0]}'"
-        inputs = [self._read(name, reader) if name else None for name in node.input]
+    def _results(self) -> Sequence[Tensor | None]:
+        node, earlier, reader = self.node, len(self.problems), f"node '{self.sources[0]}'"
+        read = [self._read(name, reader) if name else _ABSENT for name in node.input]
+        inputs = [None if x is _ABSENT else x for x in read]
         try:
-            function, attributes = self._function(node)
-            if self.problems and any(n and not x for n, x in zip(node.input, inputs, strict=True)):
-                return self._stand_ins(node, inputs, self.problems[-1])
-            if node.op_type != "DequantizeLinear":
-                # To ONNX, a quantised tensor is plain integers.
-                inputs = [x and self.reinterpret(x, None) for x in inputs]
-            result = function(self, *inputs, **attributes)
-            results = [result] if isinstance(result, Tensor) else list(result)
-            for index, name in enumerate(node.output):
-                if name and not any(results[index : index + 1]):
-                    raise KNOWN.broken(f"a use of its output '{name}'")
-            return results
+            function, attributes = self._function(), self._attributes(node.attribute)
+            check_attributes(function, attributes)
+            if None not in read:
+                return self._call(function, inputs, attributes)
         except Unsupported as broken:
-            problem = broken.at(self.sources, node.op_type)
+            self.problems.append(broken.at(self.sources, str(node.op_type)))
         except _MALFORMED as error:
-            problem = WELL_FORMED.broken(error).at(self.sources, node.op_type)
-        self.problems.append(problem)
-        return self._stand_ins(node, inputs, problem)
+            self.problems.append(WELL_FORMED.broken(error).at(self.sources, str(node.op_type)))
+        except _Abandoned:
+            if self._frame.depth:
+                raise
+        return self._stand_ins(inputs, self.problems[earlier:] or self.problems[-1:])
 
-    def _function(self, node: onnx.NodeProto) -> tuple[OperatorFunction, dict[str, Any]]:
-        domain = "" if node.domain == "ai.onnx" else node.domain
+    def _call(
+        self, function: OperatorFunction, inputs: list[Tensor | None], attributes: dict[str, Any]
+    ) -> list[Tensor | None]:
+        if self.node.op_type != "DequantizeLinear":
+            # To ONNX, a quantised tensor is plain integers.
+            inputs = [x and self.reinterpret(x, None) for x in inputs]
+        result = function(self, *inputs, **attributes)
+        results: list[Tensor | None] = [result] if isinstance(result, Tensor) else list(result)
+        for index, name in enumerate(self.node.output):
+            if name and not any(results[index : index + 1]):
+                raise KNOWN.broken(f"a use of its output '{name}'")
+        return results
+
+    def _function(self) -> OperatorFunction:
+        node = self.node
+        domain = domain_of(node)
         name = f"{domain}.{node.op_type}" if domain else node.op_type
-        function = self._operators.get(name) or find_operator(domain, node.op_type)
+        if name in self._operators:
+            return self._operators[name]
+        if self._functions and (domain, node.op_type, node.overload) in self._functions:
+            return Importer._local_function
+        function = find_operator(domain, node.op_type)
         if function is None:
             raise KNOWN.broken(name)
-        attributes = {a.name: self.source.attribute(a) for a in node.attribute}
-        understood = _attribute_names(function)
-        if understood is not None and (strange := attributes.keys() - understood):
-            raise ATTRIBUTE.broken(", ".join(f"{key}={attributes[key]}" for key in sorted(strange)))
-        return function, attributes
+        return function
+
+    def _local_function(self, /, *inputs: Tensor | None, **attributes: Any) -> list[Tensor | None]:
+        function = self._functions[domain_of(self.node), self.node.op_type, self.node.overload]
+        defaults = self._attributes(function.attribute_proto)
+        require_understood(attributes, dict.fromkeys(function.attribute) | defaults)
+        return self.inline(function, inputs, defaults | attributes)
+
+    def _attributes(self, protos: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
+        attributes, arguments = {}, self._frame.arguments or {}
+        for proto in protos:
+            if not proto.ref_attr_name:
+                value = attributes[proto.name] = self.source.attribute(proto)
+                if type(value) is Tensor and not self._frame.depth:
+                    self.budget.store(value.size)
+            elif proto.ref_attr_name in arguments:
+                attributes[proto.name] = arguments[proto.ref_attr_name]
+        return attributes
 
     def _stand_ins(
-        self, node: onnx.NodeProto, inputs: Sequence[Tensor | None], problem: Problem
+        self, inputs: Sequence[Tensor | None], problems: Sequence[Problem]
     ) -> list[Tensor | None]:
         """Results for a refused node, so that the nodes after it are checked as well."""
-        results = [self._inferred.get(name) for name in node.output]
-        results = [y and y.like(y.shape) for y in results]
-        self.add_node(Refusal(problem), [x for x in inputs if x], [y for y in results if y])
+        if self._frame.depth:
+            return [None] * len(self.node.output)
+        infos = map(self._declared.get, self.node.output)
+        results = [info and declared_tensor(info) for info in infos]
+        for problem in problems:
+            outputs = [y for y in results if y and problem is problems[-1]]
+            self.add_node(Refusal(problem), [x for x in inputs if x], outputs)
         return results
 
     @cached_property
-    def _inferred(self) -> dict[str, Tensor]:
-        """What ONNX's own shape inference knows."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.source.model)
-        del model.graph.input[:]
-        for x in self._model_inputs:
-            code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
-            model.graph.input.append(onnx.helper.make_tensor_value_info(x.name, code, x.shape))
-        try:
-            graph = onnx.shape_inference.infer_shapes(model).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *_MALFORMED):
-            return {}
-        found = {}
-        for info in (*graph.value_info, *graph.output):
-            dims, dtype = declared_dims(info), element_type(info)
-            shape = tuple(dim for dim in dims or () if isinstance(dim, int))
-            if dims is not None and len(shape) == len(dims) and dtype is not None:
-                found[info.name] = Tensor(shape, dtype)
-        return found
+    def _declared(self) -> dict[str, onnx.ValueInfoProto]:
+        graph = self.source.model.graph
+        return {info.name: info for info in (*graph.value_info, *graph.output)}

@@ -64,14 +64,25 @@ def node_name(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
 
 
-def _needs(node: onnx.NodeProto) -> Iterator[str]:
+def domain_of(proto: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
+    return "" if proto.domain == "ai.onnx" else proto.domain
+
+
+def opset_of(proto: onnx.ModelProto | onnx.FunctionProto, default: int) -> int:
+    return next((entry.version for entry in proto.opset_import if not domain_of(entry)), default)
+
+
+def reads(node: onnx.NodeProto) -> Iterator[str]:
     """The names that a node reads, those that its subgraphs take from outside included."""
     yield from node.input
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.GRAPH:
-            yield from (output.name for output in attribute.g.output)
-            for inner in attribute.g.node:
-                yield from _needs(inner)
+            graph = attribute.g
+            own = {name for inner in graph.node for name in inner.output}
+            own.update(info.name for infos in (graph.input, graph.initializer) for info in infos)
+            read = [info.name for info in graph.output]
+            read += [name for inner in graph.node for name in reads(inner)]
+            yield from (name for name in read if name not in own)
 
 
 def needed_nodes(
@@ -84,7 +95,7 @@ def needed_nodes(
         for name in filter(None, node.output):
             if producers.setdefault(name, index) != index:
                 raise FileError(f"{source}: two nodes both produce {name!r}")
-    parents = [[producers[name] for name in _needs(node) if name in producers] for node in nodes]
+    parents = [[producers[name] for name in reads(node) if name in producers] for node in nodes]
     needed, pending = set(), [producers[name] for name in outputs if name in producers]
     while pending:
         if (index := pending.pop()) not in needed:

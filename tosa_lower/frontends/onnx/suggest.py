@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 import onnx
 
 from tosa_lower.frontends.cuts import Cut
-from tosa_lower.frontends.onnx.cut import real_inputs
-from tosa_lower.frontends.onnx.model import _needs as reads
-from tosa_lower.frontends.onnx.model import needed_nodes, node_name
+from tosa_lower.frontends.onnx.inputs import real_inputs
+from tosa_lower.frontends.onnx.model import needed_nodes, node_name, reads
 
 _WORK = ("Conv", "Gemm", "MatMul")
 """Operators with one of these in their name are what an NPU is for."""

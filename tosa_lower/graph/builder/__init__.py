@@ -1,9 +1,9 @@
 """The public way to make a layer graph."""
 
-from tosa_lower.graph.builder.resampling import ResamplingBuilder
+from tosa_lower.graph.builder.control import ControlBuilder
 
 
-class Builder(ResamplingBuilder):
+class Builder(ControlBuilder):
     """Makes a layer graph, one method call per layer.
 
     Layers compute on real values: they accept quantised tensors and return float ones, and

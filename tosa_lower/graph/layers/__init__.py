@@ -15,6 +15,7 @@ from tosa_lower.graph.layers.compute import (
     Softmax,
     Weighted,
 )
+from tosa_lower.graph.layers.control import Branch, Loop
 from tosa_lower.graph.layers.movement import (
     Concat,
     Gather,
@@ -37,12 +38,14 @@ from tosa_lower.graph.layers.pointwise import (
     Table,
     Unary,
 )
+from tosa_lower.graph.layers.scatter import Scatter
 
 __all__ = [
     "Affine",
     "ArgMax",
     "AveragePool2d",
     "Binary",
+    "Branch",
     "Cast",
     "Clamp",
     "Concat",
@@ -51,6 +54,7 @@ __all__ = [
     "FullyConnected",
     "Gather",
     "Layer",
+    "Loop",
     "MatMul",
     "MaxPool2d",
     "Movement",
@@ -63,6 +67,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "Sampling",
+    "Scatter",
     "Select",
     "Slice",
     "Softmax",

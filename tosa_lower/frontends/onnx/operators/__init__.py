@@ -1,4 +1,7 @@
-"""ONNX's operators. Each is a function of that name, whose keyword arguments are its attributes."""
+"""ONNX's operators. Each is a function of that name, whose keyword arguments are its attributes.
+
+An operator function's docstring, where it has one, tells users its constraint in one line.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -17,8 +20,22 @@ MODULES = {
         "reductions",
         "normalization",
         "resize",
+        "activations",
+        "indexing",
+        "rearranging",
+        "mathematics",
+        "integer",
+        "attention",
+        "recurrent",
+        "einsum",
+        "control",
+        "sequences",
+        "scatter",
+        "sampling",
+        "spectral",
+        "inlined",
     ),
-    "com.microsoft": ("microsoft",),
+    "com.microsoft": ("microsoft", "microsoft_fused", "microsoft_attention"),
 }
 """By domain. A module is imported only when the earlier ones lack the operator."""
 
@@ -26,10 +43,21 @@ MODULES = {
 def operators(domain: str) -> Iterator[tuple[str, Callable[..., Any]]]:
     for module in MODULES.get(domain, ()):
         for name, value in vars(import_module(f"{__name__}.{module}")).items():
-            if name[0].isupper() and isfunction(value):
+            if name[0].isupper() and isfunction(value) and value.__module__.startswith(__name__):
                 yield name, value
 
 
 @cache
 def find_operator(domain: str, op_type: str) -> Callable[..., Any] | None:
     return next((function for name, function in operators(domain) if name == op_type), None)
+
+
+def supported_operators() -> dict[str, dict[str, str]]:
+    """Each domain's operators in alphabetical order, with their constraint or an empty string."""
+    return {
+        domain: {
+            name: function.__doc__ or ""
+            for name, function in sorted(dict(operators(domain)).items())
+        }
+        for domain in MODULES
+    }

@@ -1,15 +1,21 @@
 """Conv and ConvTranspose."""
 
+from math import prod
+
+from tosa_lower.frontends.onnx.attributes import VALUE
 from tosa_lower.frontends.onnx.importer import Importer
 from tosa_lower.frontends.onnx.operators.common import (
-    VALUE,
+    AutoPad,
     Ints,
     WindowArguments,
+    pad_axis,
     to_channels_first,
     to_channels_last,
+    window_counts,
     window_slides,
 )
 from tosa_lower.graph import Tensor
+from tosa_lower.graph.builder.core import SHAPES
 from tosa_lower.graph.window import Slide
 
 
@@ -19,7 +25,7 @@ def Conv(
     weights: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Ints = (),
     group: int = 1,
     kernel_shape: Ints = (),
@@ -27,7 +33,7 @@ def Conv(
     strides: Ints = (),
 ) -> Tensor:
     slides = window_slides(
-        x.shape[2:], _kernel(weights, kernel_shape), strides, dilations, pads, auto_pad
+        x.shape[2:], kernel_of(weights, kernel_shape), strides, dilations, pads, auto_pad
     )
     return _convolve(g, x, weights, bias, slides, group, transposed=False)
 
@@ -38,7 +44,7 @@ def ConvTranspose(
     weights: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Ints = (),
     group: int = 1,
     kernel_shape: Ints = (),
@@ -47,10 +53,11 @@ def ConvTranspose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    sizes, kernel = x.shape[2:], _kernel(weights, kernel_shape)
+    sizes, kernel = x.shape[2:], kernel_of(weights, kernel_shape)
     slides = window_slides(sizes, kernel, strides, dilations, pads, auto_pad)
     if auto_pad.startswith("SAME") and not output_shape:
         output_shape = [size * slide.stride for size, slide in zip(sizes, slides, strict=True)]
+    VALUE.require(len(output_padding) in (0, len(sizes)), f"output_padding={output_padding}")
     for axis, slide in enumerate(slides):
         extra = output_padding[axis] if output_padding else 0
         if output_shape:
@@ -65,7 +72,7 @@ def ConvTranspose(
     return _convolve(g, x, weights, bias, slides, group, transposed=True)
 
 
-def _kernel(weights: Tensor, declared: Ints) -> Ints:
+def kernel_of(weights: Tensor, declared: Ints) -> Ints:
     kernel = weights.shape[2:]
     VALUE.require(
         not declared or tuple(declared) == kernel, f"kernel_shape={declared} for {weights}"
@@ -82,6 +89,8 @@ def _convolve(
     groups: int,
     transposed: bool,
 ) -> Tensor:
+    if len(slides) > 2:
+        return _convolve_volume(g, x, weights, bias, slides, groups, transposed)
     _, stride, dilation, padding = WindowArguments.of(slides)
     y = g.conv2d(
         to_channels_last(g, x),
@@ -94,3 +103,41 @@ def _convolve(
         transposed=transposed,
     )
     return to_channels_first(g, y, x.rank)
+
+
+def _convolve_volume(
+    g: Importer,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    slides: list[Slide],
+    groups: int,
+    transposed: bool,
+) -> Tensor:
+    """The first spatial axis joins the batch, and the planes under the kernel join the channels."""
+    slide, (batch, channels, _, *rest) = slides[0], x.shape
+    SHAPES.require(channels == weights.shape[1] * groups, f"{x}, {weights} and {groups} group(s)")
+    x = g.reshape(g.move_axis(x, 1, -1), (batch, x.shape[2], prod(rest) * groups, -1))
+    if transposed:
+        x, slide = _spread_planes(g, x, slide)
+        weights = g.narrow(weights, 2, None, None, -1)
+    (count,) = window_counts(x.shape[1:2], [slide])
+    x = pad_axis(g, x, 1, slide.before, slide.after)
+    g.budget.expand(slide.kernel)
+    planes = [
+        g.narrow(x, 1, start, start + (count - 1) * slide.stride + 1, slide.stride)
+        for start in range(0, slide.span, slide.dilation)
+    ]
+    x = g.move_axis(g.reshape(g.concat(planes, 3), (batch * count, *rest, -1)), -1, 1)
+    weights = g.reshape(g.move_axis(weights, 2, 1), (weights.shape[0], -1, *weights.shape[3:]))
+    y = _convolve(g, x, weights, bias, slides[1:], groups, transposed)
+    return g.move_axis(g.reshape(y, (batch, count, *y.shape[1:])), 2, 1)
+
+
+def _spread_planes(g: Importer, x: Tensor, slide: Slide) -> tuple[Tensor, Slide]:
+    """The input and the slide of the plain convolution that equals a transposed one on axis 1."""
+    batch, depth, *rest = x.shape
+    x = pad_axis(g, g.reshape(x, (batch * depth, 1, *rest)), 1, 0, slide.stride - 1)
+    x = g.reshape(x, (batch, -1, *rest))
+    before, after = slide.span - 1 - slide.before, slide.span - slide.stride - slide.after
+    return pad_axis(g, x, 1, before, after), Slide(slide.kernel, 1, slide.dilation)

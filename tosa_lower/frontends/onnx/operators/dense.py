@@ -1,7 +1,9 @@
 """Matrix products."""
 
+from tosa_lower.frontends.onnx.attributes import VALUE
 from tosa_lower.frontends.onnx.importer import Importer
 from tosa_lower.graph import Tensor
+from tosa_lower.graph.builder.core import SHAPES
 
 
 def MatMul(g: Importer, a: Tensor, b: Tensor) -> Tensor:
@@ -16,10 +18,12 @@ def Gemm(
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-    broadcast: int = 1,
+    transA: bool = False,
+    transB: bool = False,
+    broadcast: bool = True,
 ) -> Tensor:
+    SHAPES.require(a.rank == b.rank == 2, f"{a} and {b}")
+    VALUE.require(a.is_float or alpha % 1 == beta % 1 == 0, f"alpha={alpha}, beta={beta} on {a}")
     a = g.transpose(a, (1, 0)) if transA else a
     if b.is_constant and a.is_float and not a.is_constant:
         y = g.fully_connected(a, b if transB else g.transpose(b, (1, 0)))

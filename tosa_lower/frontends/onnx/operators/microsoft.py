@@ -11,10 +11,9 @@ from tosa_lower.frontends.onnx.operators import (
     pooling,
     quantization,
 )
+from tosa_lower.frontends.onnx.operators.common import Optional
 from tosa_lower.frontends.onnx.operators.quantization import DequantizeLinear, real_bias
 from tosa_lower.graph import Tensor
-
-Optional = Tensor | None
 
 
 def QuantizeLinear(
@@ -58,22 +57,39 @@ def QLinearSoftmax(g: Importer, *operands: Optional, axis: int = -1, opset: int)
 
 
 def _channels_first(
-    g: Importer, function: Callable[[Tensor], Tensor], last: int
+    g: Importer, function: Callable[[Tensor], Tensor], last: bool
 ) -> Callable[[Tensor], Tensor]:
     return (lambda x: g.move_axis(function(g.move_axis(x, -1, 1)), 1, -1)) if last else function
 
 
-def QLinearGlobalAveragePool(g: Importer, *operands: Optional, channels_last: int = 0) -> Tensor:
+def QLinearGlobalAveragePool(
+    g: Importer, *operands: Optional, channels_last: bool = False
+) -> Tensor:
     return _unary(
         g, _channels_first(g, lambda x: pooling.GlobalAveragePool(g, x), channels_last), operands
     )
 
 
 def QLinearAveragePool(
-    g: Importer, *operands: Optional, channels_last: int = 0, **attributes: Any
+    g: Importer, *operands: Optional, channels_last: bool = False, **attributes: Any
 ) -> Tensor:
-    pool = _channels_first(g, lambda x: pooling.AveragePool(g, x, **attributes), channels_last)
+    pool = _channels_first(
+        g, lambda x: g.forward(pooling.AveragePool, x, **attributes), channels_last
+    )
     return _unary(g, pool, operands)
+
+
+def QLinearConv(
+    g: Importer, x: Tensor, *operands: Any, channels_last: bool = False, **attributes: Any
+) -> Tensor:
+    convolve = _channels_first(
+        g, lambda x: quantization.QLinearConv(g, x, *operands, **attributes), channels_last
+    )
+    return convolve(x)
+
+
+def NhwcMaxPool(g: Importer, x: Tensor, **attributes: Any) -> Tensor:
+    return _channels_first(g, lambda x: g.forward(pooling.MaxPool, x, **attributes)[0], True)(x)
 
 
 def QLinearConcat(g: Importer, scale: Tensor, zero: Tensor, *operands: Any, axis: int) -> Tensor:
@@ -99,8 +115,8 @@ def QGemm(
     y_zero: Optional = None,
     *,
     alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    transA: bool = False,
+    transB: bool = False,
 ) -> Tensor:
     left, right = (
         DequantizeLinear(g, a, a_scale, a_zero),

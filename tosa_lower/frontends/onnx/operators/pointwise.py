@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Literal
 
-from onnx import helper
+import numpy as np
 
+from tosa_lower.frontends.onnx.attributes import VALUE
 from tosa_lower.frontends.onnx.importer import Importer
-from tosa_lower.frontends.onnx.operators.common import along_channels, require_choice
+from tosa_lower.frontends.onnx.operators.common import along_channels, data_type, require_narrow
 from tosa_lower.graph import Tensor
 
 
@@ -20,7 +22,7 @@ def _unary(function: str) -> Callable[..., Tensor]:
 
 def _binary(function: str, swapped: bool = False) -> Callable[..., Tensor]:
     def operator(
-        g: Importer, a: Tensor, b: Tensor, *, axis: int | None = None, broadcast: int = 0
+        g: Importer, a: Tensor, b: Tensor, *, axis: int | None = None, broadcast: bool = False
     ) -> Tensor:
         if broadcast and axis is not None:  # before opset 7, `b` was aligned at an axis
             b = g.reshape(b, (*b.shape, *[1] * (a.rank - axis % a.rank - b.rank)))
@@ -46,16 +48,35 @@ Sum, Max, Min = map(_variadic, ("add", "max", "min"))
 
 
 def Pow(g: Importer, x: Tensor, y: Tensor) -> Tensor:
-    dtype = y.dtype if y.is_float and not x.is_float else x.dtype
+    if x.is_float:
+        dtype = np.promote_types(x.dtype, np.float32) if y.dtype != x.dtype else x.dtype
+    else:
+        dtype = np.promote_types(y.dtype, np.float32 if y.is_float else x.dtype)
     return g.cast(g.binary("pow", g.cast(x, dtype), g.cast(y, dtype)), x.dtype)
+
+
+def Mean(g: Importer, *inputs: Tensor) -> Tensor:
+    return g.mul(Sum(g, *inputs), 1 / len(inputs))
 
 
 def Where(g: Importer, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     return g.select(condition, chosen, otherwise)
 
 
-def Cast(g: Importer, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return g.cast(x, helper.tensor_dtype_to_np_dtype(to))
+def Cast(
+    g: Importer, x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up"
+) -> Tensor:
+    """Not to strings, or to floats of 8 bits or fewer."""
+    return CastLike(g, x, Tensor((), data_type(to)))
+
+
+def CastLike(
+    g: Importer, x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: str = "up"
+) -> Tensor:
+    """As for Cast."""
+    # `saturate` and `round_mode` concern only the types that are refused here.
+    VALUE.require(like.dtype.isbuiltin == 1 and like.dtype.kind in "biuf", f"to={like.dtype}")
+    return g.cast(x, like.dtype)
 
 
 def Clip(
@@ -68,7 +89,12 @@ def Clip(
     max: float = math.inf,
 ) -> Tensor:
     if all(bound.is_constant for bound in (low, high) if bound):
-        return g.clamp(x, low.data.item() if low else min, high.data.item() if high else max)
+        least, most = low.data.item() if low else min, high.data.item() if high else max
+        if least > 0:
+            require_narrow(x, least)
+        if most < 0:
+            require_narrow(x, most)
+        return g.clamp(x, least, most)
     x = g.binary("max", x, low) if low else x
     return g.binary("min", x, high) if high else x
 
@@ -95,8 +121,7 @@ def HardSwish(g: Importer, x: Tensor) -> Tensor:
     return g.mul(x, HardSigmoid(g, x, alpha=1 / 6))
 
 
-def Gelu(g: Importer, x: Tensor, *, approximate: str = "none") -> Tensor:
-    require_choice("approximate", approximate, ("none", "tanh"))
+def Gelu(g: Importer, x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     if approximate == "none":
         curve = g.unary("erf", g.mul(x, math.sqrt(0.5)))
     else:

@@ -3,14 +3,18 @@
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
+from tosa_lower.frontends.onnx.attributes import VALUE
 from tosa_lower.frontends.onnx.importer import Importer
-from tosa_lower.frontends.onnx.operators.common import require_choice
+from tosa_lower.frontends.onnx.operators.common import data_type
 from tosa_lower.frontends.onnx.operators.convolution import Conv
 from tosa_lower.graph import Quantization, Tensor
-from tosa_lower.graph.builder.core import SCALE, STORAGE, normal_axis
-from tosa_lower.ports import Array, with_axis
+from tosa_lower.graph.builder.core import SCALE, SHAPES, STORAGE, normal_axis
+from tosa_lower.graph.tensor import FLOAT32
+from tosa_lower.ports import with_axis
+
+_PACKED = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+"""The range of each type that is held as int8."""
 
 
 def QuantizeLinear(
@@ -23,21 +27,28 @@ def QuantizeLinear(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,
+    saturate: bool = True,
 ) -> Tensor:
-    require_choice("precision", precision, (0, helper.np_dtype_to_tensor_dtype(scale.dtype)))
-    declared = helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else np.dtype("uint8")
-    dtype = (zero_point.dtype if zero_point else declared).name
-    scales, zeros = g.known(scale), g.known(zero_point) if zero_point else np.zeros((), int)
+    """To integers of 2 to 16 bits. Only one constant scale for a tensor gives integer TOSA."""
+    VALUE.require(not precision or data_type(precision) == scale.dtype, f"precision={precision}")
+    declared = data_type(output_dtype) if output_dtype else None
+    zero = zero_point or g.constant(0, declared or np.uint8)
+    VALUE.require(
+        not output_dtype or declared == zero.dtype, f"output_dtype={declared} with {zero}"
+    )
+    packed = _PACKED.get(zero.dtype.name)
+    dtype = "int8" if packed else zero.dtype.name
     x = x if x.is_float else g.cast(x, scale.dtype)
-    if scales.size == 1:
-        return g.quantize(x, Quantization(scales.item(), zeros.item(), dtype))
-    scales, zeros = (_spread(p, x, axis, block_size) for p in (scales, zeros.astype(np.float32)))
-    SCALE.require(scales.min() > 0 and np.isfinite(scales).all(), scales.min())
-    steps = g.div(g.cast(x, np.float32), scales)
+    if _is_per_tensor(scale, zero):
+        quantization = Quantization(scale.data.item(), zero.data.item(), dtype)
+        x = g.clamp(x, *quantization.dequantize(packed).tolist()) if packed else x
+        return g.quantize(x, quantization)
+    scales, zeros = _parameters(g, x, scale, zero, axis, block_size)
+    steps = g.div(g.cast(x, FLOAT32), scales)
     # Ties go to even steps, which an odd zero point would turn to the other side.
-    steps = g.unary("round", steps) if (zeros % 2).any() else steps
-    return g.reinterpret(g.quantize(g.add(steps, zeros), Quantization(1.0, 0, dtype)), None)
+    steps = steps if zeros.is_constant and not (zeros.data % 2).any() else g.unary("round", steps)
+    steps = g.clamp(g.add(steps, zeros), *packed or ())
+    return g.reinterpret(g.quantize(steps, Quantization(1.0, 0, dtype)), None)
 
 
 def DequantizeLinear(
@@ -50,36 +61,47 @@ def DequantizeLinear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    dtype = helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else scale.dtype
-    scales, zeros = g.known(scale), g.known(zero_point) if zero_point else np.zeros((), int)
-    if x.is_constant:
-        integers = x.data
-        if integers.dtype.kind not in "iu":
-            STORAGE.require(
-                integers.dtype.name in ("int4", "uint4", "int2", "uint2"), integers.dtype
-            )
-            integers = integers.astype(np.int8)
+    """From integers. Weights may have a scale for each channel or block."""
+    dtype = data_type(output_dtype) if output_dtype else scale.dtype
+    VALUE.require(dtype.name in ("float32", "float16"), f"a {dtype} result")
+    x = g.constant(x.data, np.int8) if x.dtype.name in _PACKED else x
+    STORAGE.require(x.dtype.kind in "iu", x.dtype)
+    zero = zero_point or g.constant(0, x.dtype)
+    if x.is_constant and scale.is_constant and zero.is_constant:
         if block_size:
-            scales, zeros = (_spread(p, x, axis, block_size) for p in (scales, zeros))
-        return g.weights(integers, scales, zeros, axis, dtype)
-    if scales.size == 1:
-        return g.dequantize(
-            g.reinterpret(x, Quantization(scales.item(), zeros.item(), x.dtype.name)), dtype
-        )
-    SCALE.require(scales.min() > 0 and np.isfinite(scales).all(), scales.min())
+            scale, zero = (_spread(g, p, x, axis, block_size) for p in (scale, zero))
+        return g.weights(x.data, scale.data, zero.data, axis, dtype)
+    if _is_per_tensor(scale, zero):
+        quantization = Quantization(scale.data.item(), zero.data.item(), x.dtype.name)
+        return g.dequantize(g.reinterpret(x, quantization), dtype)
     steps = g.dequantize(g.reinterpret(x, Quantization(1.0, 0, x.dtype.name)))
-    scales, zeros = (_spread(p, x, axis, block_size) for p in (scales, zeros))
+    scales, zeros = _parameters(g, x, scale, zero, axis, block_size)
     return g.cast(g.mul(g.sub(steps, zeros), scales), dtype)
 
 
-def _spread(parameter: Array, x: Tensor, axis: int, block_size: int) -> Array:
+def _is_per_tensor(scale: Tensor, zero: Tensor) -> bool:
+    return scale.is_constant and zero.is_constant and scale.size == 1
+
+
+def _parameters(
+    g: Importer, x: Tensor, scale: Tensor, zero: Tensor, axis: int, block_size: int
+) -> list[Tensor]:
+    if scale.is_constant:
+        SCALE.require(scale.data.min() > 0 and np.isfinite(scale.data).all(), scale.data.min())
+    return [_spread(g, g.cast(p, FLOAT32), x, axis, block_size) for p in (scale, zero)]
+
+
+def _spread(g: Importer, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """Scales or zero points, shaped to broadcast against `x`."""
     if parameter.size == 1:
-        return parameter.reshape(())
+        return g.reshape(parameter, ())
     axis = normal_axis(axis, x.rank)
-    if block_size:
-        return parameter.take(np.arange(x.shape[axis]) // block_size, axis)
-    return parameter.reshape(with_axis([1] * x.rank, axis, x.shape[axis]))
+    if not block_size:
+        return g.reshape(parameter, with_axis([1] * x.rank, axis, x.shape[axis]))
+    blocks = with_axis(x.shape, axis, -(-x.shape[axis] // block_size))
+    SHAPES.require(parameter.shape == blocks, f"{parameter} for blocks of {block_size} in {x}")
+    g.budget.table(x.shape[axis])
+    return g.gather(parameter, np.arange(x.shape[axis]) // block_size, axis)
 
 
 def QLinearConv(
@@ -99,7 +121,7 @@ def QLinearConv(
         DequantizeLinear(g, x, x_scale, x_zero),
         DequantizeLinear(g, w, w_scale, w_zero, axis=0),
     )
-    y = Conv(g, data, weights, bias and real_bias(g, bias, x_scale, w_scale), **attributes)
+    y = g.forward(Conv, data, weights, bias and real_bias(g, bias, x_scale, w_scale), **attributes)
     return QuantizeLinear(g, y, y_scale, y_zero)
 
 

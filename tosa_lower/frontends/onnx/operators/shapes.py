@@ -2,11 +2,13 @@
 
 from itertools import accumulate, pairwise
 from math import prod
+from typing import Literal
 
 import numpy as np
 
+from tosa_lower.frontends.onnx.attributes import VALUE
 from tosa_lower.frontends.onnx.importer import Importer
-from tosa_lower.frontends.onnx.operators.common import VALUE, Ints, require_choice
+from tosa_lower.frontends.onnx.operators.common import Floats, Ints, as_index, require_narrow
 from tosa_lower.graph import Tensor
 from tosa_lower.graph.builder.core import MAX_ELEMENTS, SHAPES, SIZE, normal_axis
 
@@ -16,7 +18,7 @@ def Constant(
     *,
     value: Tensor | None = None,
     value_float: float | None = None,
-    value_floats: tuple[float, ...] | None = None,
+    value_floats: Floats | None = None,
     value_int: int | None = None,
     value_ints: Ints | None = None,
 ) -> Tensor:
@@ -33,6 +35,7 @@ def Constant(
 def ConstantOfShape(g: Importer, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
     sizes = g.ints(shape)
     SIZE.require(prod(sizes) <= MAX_ELEMENTS, sizes)
+    SHAPES.require(min(sizes, default=0) >= 0, sizes)
     return g.broadcast(g.reshape(value or g.constant(0.0), ()), sizes)
 
 
@@ -48,8 +51,9 @@ def Dropout(
     *,
     ratio: float = 0.5,
     seed: int = 0,
-    is_test: int = 1,
+    is_test: Literal[1] = 1,
 ) -> list[Tensor]:
+    """Inference only."""
     VALUE.require(not (training and g.known(training).any()), "training_mode=true")
     return [x, g.constant(np.broadcast_to(True, x.shape))]
 
@@ -58,7 +62,19 @@ def Shape(g: Importer, x: Tensor, *, start: int = 0, end: int | None = None) -> 
     return g.constant(x.shape[start:end], np.int64)
 
 
-def Reshape(g: Importer, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+def Size(g: Importer, x: Tensor) -> Tensor:
+    return g.constant(x.size, np.int64)
+
+
+def Range(g: Importer, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """All three inputs are constants."""
+    first, stop, step = (g.known(x).item() for x in (start, limit, delta))
+    count = max(int(-((first - stop) // step)), 0)
+    g.budget.table(count)
+    return g.constant(first + np.arange(count) * step, start.dtype)
+
+
+def Reshape(g: Importer, x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Tensor:
     sizes = g.ints(shape)
     return g.reshape(x, [n if n or allowzero else x.shape[axis] for axis, n in enumerate(sizes)])
 
@@ -102,6 +118,8 @@ def Split(
     sizes, length = g.ints(given) if given else split, x.shape[normal_axis(axis, x.rank)]
     SHAPES.require(not sizes or sum(sizes) == length, f"split {list(sizes)} of length {length}")
     count = len(g.node.output)
+    VALUE.require(num_outputs in (0, count), f"num_outputs={num_outputs} for {count} outputs")
+    SHAPES.require(len(sizes) in (0, count) and min(sizes, default=0) >= 0, f"split {list(sizes)}")
     ends = accumulate(sizes or [-(-length // count)] * count, initial=0)
     return [g.narrow(x, axis, start, stop) for start, stop in pairwise(ends)]
 
@@ -135,6 +153,7 @@ def from_the_start(g: Importer, indices: Tensor, length: int) -> Tensor:
     """Run-time indices without the negative ones, which count from the end."""
     if indices.is_constant:
         return indices
+    indices = as_index(g, indices)
     return g.select(g.binary("greater", 0, indices), g.add(indices, length), indices)
 
 
@@ -153,19 +172,23 @@ def Pad(
     fill: Tensor | None = None,
     axes: Tensor | None = None,
     *,
-    mode: str = "constant",
+    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
     pads: Ints = (),
     value: float = 0,
 ) -> Tensor:
-    require_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
+    """The amounts and the padding value are constants."""
     pads, listed = g.ints(given) if given else pads, g.ints(axes) if axes else range(x.rank)
     amounts = [(0, 0)] * x.rank
     for axis, before, after in zip(listed, pads[: len(listed)], pads[len(listed) :], strict=True):
         amounts[normal_axis(axis, x.rank)] = before, after
     if mode == "constant":
-        return g.pad(x, amounts, g.known(fill).item() if fill and fill.size else value)
+        value = g.known(fill).item() if fill and fill.size else value
+        require_narrow(x, value)
+        return g.pad(x, amounts, value)
     x = g.pad(x, [(min(before, 0), min(after, 0)) for before, after in amounts])
     for axis, pair in enumerate(amounts):
-        SIZE.require(sum(pair) <= MAX_ELEMENTS // x.size, f"pads {pair}")
-        x = g.gather(x, np.pad(np.arange(x.shape[axis]), np.maximum(pair, 0), mode), axis)  # type: ignore[call-overload]
+        if max(pair) > 0:
+            added = np.maximum(pair, 0)
+            g.budget.table(x.shape[axis] + sum(added.tolist()))
+            x = g.gather(x, np.pad(np.arange(x.shape[axis]), added, mode), axis)
     return x

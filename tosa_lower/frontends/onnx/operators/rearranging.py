@@ -1,0 +1,46 @@
+"""Operators that move blocks between space and channels, and triangular matrices."""
+
+from typing import Literal
+
+import numpy as np
+
+from tosa_lower.frontends.onnx.importer import Importer
+from tosa_lower.frontends.onnx.operators.common import Optional, data_type, positions
+from tosa_lower.graph import Tensor
+from tosa_lower.graph.builder.core import SHAPES
+from tosa_lower.graph.tensor import INT64
+
+
+def DepthToSpace(
+    g: Importer, x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> Tensor:
+    batch, _, height, width = x.shape
+    x = g.move_axis(x, 1, -1)
+    if mode == "CRD":
+        x = g.move_axis(g.reshape(x, (batch, height, width, -1, blocksize**2)), 3, 4)
+    rows = g.move_axis(g.reshape(x, (batch * height, width, blocksize, -1)), 2, 1)
+    return g.move_axis(g.reshape(rows, (batch, height * blocksize, width * blocksize, -1)), -1, 1)
+
+
+def SpaceToDepth(g: Importer, x: Tensor, *, blocksize: int) -> Tensor:
+    batch, _, height, width = x.shape
+    SHAPES.require(height % blocksize == width % blocksize == 0, f"blocks of {blocksize} in {x}")
+    height, width = height // blocksize, width // blocksize
+    rows = g.reshape(g.move_axis(x, 1, -1), (batch * height, blocksize, width, -1))
+    return g.move_axis(g.reshape(g.move_axis(rows, 1, 2), (batch, height, width, -1)), -1, 1)
+
+
+def diagonals(g: Importer, rows: int, columns: int) -> Tensor:
+    """How far each element of a matrix lies to the right of the main diagonal."""
+    g.budget.table(rows * columns)
+    return g.sub(positions(g, (rows, columns), 1, INT64), positions(g, (rows, columns), 0, INT64))
+
+
+def Trilu(g: Importer, x: Tensor, k: Optional = None, *, upper: bool = True) -> Tensor:
+    sides = diagonals(g, *x.shape[-2:]), g.reshape(k, ()) if k else 0
+    return g.select(g.binary("greater_equal", *(sides if upper else sides[::-1])), x, 0)
+
+
+def EyeLike(g: Importer, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    ones = g.binary("equal", diagonals(g, *x.shape), np.int64(k))
+    return g.cast(ones, data_type(dtype) if dtype else x.dtype)
