@@ -75,6 +75,7 @@ def multiply_by(x: Tensor, zero_point: int, weights: Array) -> Tensor:
 
 
 def _convolve(x: Tensor, zero_point: int, kernel: Filter, sweeps: Sweeps) -> Tensor:
+    kernel, sweeps = _without_zero_taps(kernel, sweeps)
     x, sweeps = without_padding(x, sweeps, zero_point)
     if result := _upscaling(x, zero_point, kernel, sweeps):
         return result
@@ -84,6 +85,17 @@ def _convolve(x: Tensor, zero_point: int, kernel: Filter, sweeps: Sweeps) -> Ten
     if (kernel.weights == 1).all():
         kernel = kernel._replace(pool=PoolKind.AVERAGE)
     return slide(x.npu, packed(x, zero_point), kernel, sweeps)
+
+
+def _without_zero_taps(kernel: Filter, sweeps: Sweeps) -> tuple[Filter, Sweeps]:
+    """Drops the outer rows and columns of a kernel that hold only zeros."""
+    weights = kernel.weights
+    if weights[0, 0, 0].any() and weights[0, -1, -1].any():
+        return kernel, sweeps
+    used = np.nonzero(weights.any(axis=(0, 3)))
+    ys, xs = (range(each.min(), each.max() + 1) if each.size else range(1) for each in used)
+    weights = weights[:, ys.start : ys.stop, xs.start : xs.stop]
+    return kernel._replace(weights=weights), (sweeps[0].only(ys), sweeps[1].only(xs))
 
 
 def _upscaling(x: Tensor, zero_point: int, kernel: Filter, sweeps: Sweeps) -> Tensor | None:
@@ -133,7 +145,7 @@ def conv3d(node: Node) -> Tensor:
     x = x.take(1, reads.reshape(-1)).reshape((batch, slices, taps, *image))
     x = x.transpose((0, 1, 3, 4, 2, 5))
     dense = x.laid_out(lambda each: each.is_packed and each.strides[4] == image[2] and batch == 1)
-    x = x.viewed(lambda _: dense).reshape((batch * slices, *image[:2], taps * image[2]))
+    x = x.at(dense).reshape((batch * slices, *image[:2], taps * image[2]))
     weights = weights.transpose(0, 2, 3, 1, 4).reshape(depth, *weights.shape[2:4], -1)
     sweeps = sweeps_of(x, (height, width), weights.shape[1:3], node)
     return _biased(node, _convolve(x, zero_point, Filter(weights), sweeps)).reshape(node.shape)

@@ -3,6 +3,8 @@
 No step here overflows or relies on saturation. Known bounds choose the short form of each.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tosa_lower.ethosu.legalize.arithmetic import binary, result_bounds
@@ -139,6 +141,34 @@ def multiply(a: Int, b: Int) -> Int:
     carry = shift_right(low, a.like(16)).once()
     high = wrap((a >> 16) * b_low, 16) + wrap((b >> 16) * a_low, 16) + carry
     return (wrap(high, 16) << 16) + (low - (carry << 16)).known(0, 0xFFFF)
+
+
+class Long(NamedTuple):
+    """A number of up to 48 bits: `high * 2**16 + low`."""
+
+    high: Int
+    low: Int
+
+    def plus(self, x: Int, shift: int) -> "Long":
+        """Adds `x << shift`, for a shift below 16."""
+        x, kept = x.once(), 16 - shift
+        return Long(self.high + (x >> kept), self.low + (wrap(x, kept) << shift))
+
+    def scaled(self, multiplier: int, shift: int) -> Int:
+        """Rounded once, for a multiplier of 15 bits and a result of 30."""
+        low = self.low.once()
+        high = (self.high + (low >> 16)).once()
+        digits = [wrap(low, 16), wrap(high, 16), high >> 16]
+        result = digits.pop(0) * multiplier
+        while digits and shift > 16:
+            result, shift = (
+                shift_right(result, low.like(16)) + digits.pop(0) * multiplier,
+                shift - 16,
+            )
+        result >>= shift
+        for index, digit in enumerate(digits, 1):
+            result += (digit * multiplier) << min(16 * index - shift, 31)
+        return result
 
 
 def difference(a: Int, b: Int) -> Int:

@@ -88,7 +88,7 @@ def _deliver(tensor: Tensor, places: Sequence[Stored]) -> Tensor:
     """Writes an output. Its other readers then find it there."""
     for place in places:
         tensor.write(place, "an output must be a dense tensor of its own")
-        tensor = held(tensor.npu, place, tensor.dtype, tensor.bounds)
+        tensor = tensor.at(place)
     return tensor
 
 

@@ -5,24 +5,38 @@ import numpy as np
 from tosa_lower.ethosu.legalize import rules
 from tosa_lower.ethosu.legalize.arithmetic import binary, result_bounds
 from tosa_lower.ethosu.legalize.convolution import multiply_by
-from tosa_lower.ethosu.legalize.integers import Int
+from tosa_lower.ethosu.legalize.integers import Int, Long, wrap
 from tosa_lower.ethosu.legalize.node import Lowering, Node
 from tosa_lower.ethosu.legalize.reduction import extreme, total
-from tosa_lower.ethosu.legalize.stage import BYTES, IDENTITY, INT16, INT32, adding, clamping, lookup
-from tosa_lower.ethosu.legalize.stored import within
+from tosa_lower.ethosu.legalize.stage import (
+    BYTES,
+    IDENTITY,
+    INT16,
+    INT32,
+    Stage,
+    adding,
+    clamping,
+    lookup,
+)
+from tosa_lower.ethosu.legalize.stored import Bounds, Stored, within
 from tosa_lower.ethosu.legalize.tensors import (
+    Computed,
     Finish,
     Joined,
     Tensor,
+    Work,
     bounded,
     constant,
     deferred,
+    type_of,
 )
 from tosa_lower.ethosu.operations import ElementwiseKind as Kind
 from tosa_lower.tosa.ir import DType
 
 _MOST_PRODUCTS = 1 << 18
 """Held at once, even if the scheduler does not stripe them."""
+_LONGEST_BYTE_SUM = 256
+"""So many products of a byte and a 16-bit value fit 32 bits."""
 _SWAP = (0, 2, 1)
 
 
@@ -42,12 +56,15 @@ def _product(a: Tensor, a_zero: int, b: Tensor, b_zero: int) -> Tensor:
         _packed(x).then(adding(-zero), DType.INT32).shared()
         for x, zero in ((a, a_zero), (b.transpose(_SWAP), b_zero))
     )
-    return _dot_products(rows, columns, is_48_bit=a.dtype is b.dtype is DType.INT16)
+    low, high = result_bounds(Kind.MUL, rows.bounds, columns.bounds)
+    bounds = low * a.shape[2], high * a.shape[2]
+    if a.dtype is b.dtype is DType.INT16 and not within(bounds, INT32):
+        return _long_dot_products(rows, columns, bounds)
+    return _dot_products(rows, columns)
 
 
 def _packed(x: Tensor) -> Tensor:
-    stored = x.laid_out(lambda each: each.is_packed)
-    return x.viewed(lambda _: stored).shared()
+    return x.at(x.laid_out(lambda each: each.is_packed))
 
 
 def _by_constant(a: Tensor, a_zero: int, b: Tensor, b_zero: int) -> Tensor | None:
@@ -62,23 +79,22 @@ def _by_constant(a: Tensor, a_zero: int, b: Tensor, b_zero: int) -> Tensor | Non
     return Joined([multiply_by(x, a_zero, w) for x, w in zip(batches, weights, strict=True)], 0)
 
 
-def _dot_products(rows: Tensor, columns: Tensor, is_48_bit: bool) -> Tensor:
+def _dot_products(rows: Tensor, columns: Tensor) -> Tensor:
     """[N, H, K] with [N, W, K]. Weights must be encoded beforehand, so the array cannot help."""
     (batch, height, depth), width = rows.shape, columns.shape[1]
     low, high = result_bounds(Kind.MUL, rows.bounds, columns.bounds)
     bounds = low * depth, high * depth
-    rules.WIDE_SUM.require(not is_48_bit or within(bounds, INT32), f"sums up to {bounds[1]}")
     dtype = DType.INT16 if within((low, high), INT16) else DType.INT32
     step = max(1, _MOST_PRODUCTS // (width * depth))
 
     def block(finish: Finish, image: int, part: range) -> Tensor:
-        def make(_: Finish) -> Tensor:
+        def sum_block(ending: Finish) -> Tensor:
             left = rows.take(0, range(image, image + 1)).take(1, part)
             right = columns.take(0, range(image, image + 1))
             products = binary(Kind.MUL, left.reshape((len(part), 1, depth)), right)
-            return _(total(products.then(IDENTITY, dtype), [2]))
+            return ending(total(products.then(IDENTITY, dtype), [2]))
 
-        sums = deferred(rows.npu, (len(part), width, 1), DType.INT32, bounds, make)
+        sums = deferred(rows.npu, (len(part), width, 1), DType.INT32, bounds, sum_block)
         return finish(sums.reshape((1, len(part), width)))
 
     def make(finish: Finish) -> Tensor:
@@ -87,6 +103,33 @@ def _dot_products(rows: Tensor, columns: Tensor, is_48_bit: bool) -> Tensor:
         return Joined(images, 0)
 
     return deferred(rows.npu, (batch, height, width), DType.INT32, bounds, make)
+
+
+def _long_dot_products(rows: Tensor, columns: Tensor, bounds: Bounds) -> Tensor:
+    """48-bit sums, from the sums for the rows' high and low bytes."""
+    npu, depth = rows.npu, rows.shape[2]
+
+    def emit(place: Stored, stage: Stage) -> bool:
+        scale = stage.scale
+        largest = max(map(abs, bounds)) * scale.multiplier >> scale.shift
+        fits = stage.is_uniform and not stage.is_biased and largest < 1 << 30
+        rules.WIDE_SUM.require(fits, f"sums up to {bounds[1]} with no single scale to 30 bits")
+        high_bytes, low_bytes = (
+            each.tensor.then(IDENTITY, DType.INT16).shared().then(IDENTITY, DType.INT32)
+            for each in (Int(rows) >> 8, wrap(Int(rows), 8))
+        )
+        sums = Long(Int(rows).like(0), Int(rows).like(0))
+        for start in range(0, depth, _LONGEST_BYTE_SUM):
+            part = range(depth)[start : start + _LONGEST_BYTE_SUM]
+            for factor, shift in ((high_bytes, 8), (low_bytes, 0)):
+                products = _dot_products(factor.take(2, part), columns.take(2, part))
+                sums = sums.plus(Int(products), shift)
+        result = sums.scaled(*scale).tensor
+        result.then(stage.tail, type_of(place)).write(place, "a 48-bit sum")
+        return True
+
+    work = Work((*rows.shape[:2], columns.shape[1]), emit)
+    return Computed(npu, work, IDENTITY, DType.INT48, bounds)
 
 
 def _one_hot(indices: Tensor, size: int) -> Tensor:

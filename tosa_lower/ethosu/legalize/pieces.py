@@ -23,6 +23,14 @@ class Sweep(NamedTuple):
     dilation: int = 1
     pad: int = 0
 
+    @property
+    def pad_after(self) -> int:
+        last = (self.outputs - 1) * self.stride + (self.kernel - 1) * self.dilation - self.pad
+        return last + 1 - self.size
+
+    def only(self, taps: range) -> "Sweep":
+        return self._replace(kernel=len(taps), pad=self.pad - taps[0] * self.dilation)
+
 
 class Piece(NamedTuple):
     """Some outputs, from a window that slides over some inputs."""

@@ -24,10 +24,6 @@ from tosa_lower.ethosu.operations import PoolKind, Window
 from tosa_lower.tosa.ir import DType
 
 
-def _reach_after(sweep: Sweep) -> int:
-    return (sweep.outputs - 1) * sweep.stride + sweep.kernel - sweep.pad - sweep.size
-
-
 def maxima(x: Tensor, sweeps: Sweeps) -> Tensor:
     """A max pool of a narrow tensor, in which every window touches the map."""
     source = x.laid_out(lambda each: each.is_packed and each.signed and not each.zero_point)
@@ -40,14 +36,12 @@ def max_pool2d(node: Node) -> Tensor:
     sweeps = sweeps_of(x, node.shape[1:3], node["kernel"], node)
     lowest = x.dtype.limits[0]
     inner, wider = without_padding(x, sweeps, lowest)
-    if all(max(sweep.pad, _reach_after(sweep)) < sweep.kernel for sweep in wider):
+    if all(max(sweep.pad, sweep.pad_after) < sweep.kernel for sweep in wider):
         x, sweeps = inner, wider
     rows, columns = sweeps
     if rows.kernel > limits.POOL_HEIGHT or rows.kernel * columns.kernel > limits.POOL_AREA:
         # The kernel will be split, and a part of it could lie wholly in the padding.
-        x = Padded(
-            x, [(0, 0), *((each.pad, _reach_after(each)) for each in sweeps), (0, 0)], lowest
-        )
+        x = Padded(x, [(0, 0), *((each.pad, each.pad_after) for each in sweeps), (0, 0)], lowest)
         sweeps = rows._replace(size=x.shape[1], pad=0), columns._replace(size=x.shape[2], pad=0)
     return maxima(x, sweeps)
 

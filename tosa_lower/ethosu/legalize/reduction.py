@@ -29,9 +29,9 @@ from tosa_lower.ethosu.legalize.tensors import (
     Computed,
     Tensor,
     Work,
+    as_narrow,
     bounded,
     constant,
-    held,
     packed,
 )
 from tosa_lower.ethosu.legalize.windows import Sweeps, ones, slide, weighted
@@ -100,13 +100,7 @@ def total(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _narrow_total(x: Tensor, stored: Stored, axes: Sequence[int]) -> Tensor:
-    bits = Stored(stored.storage, stored.offset, stored.axes, stored.signed, 0)
-    if not stored.signed:
-        bits = Stored(
-            stored.storage, stored.offset, stored.axes, False, (stored.limits[1] + 1) // 2
-        )
-    narrow = held(x.npu, bits, (DType.INT8, DType.INT16)[stored.itemsize - 1])
-    zero_point = stored.zero_point - bits.zero_point
+    narrow, zero_point = as_narrow(x.npu, stored)
     if _is_innermost(x.shape, axes):
         rows = packed(_as_rows(narrow, axes), zero_point)
         return weighted(x.npu, rows, np.ones((1, rows.shape[-1]), np.int8))
@@ -170,7 +164,7 @@ def _across_lanes(x: Tensor) -> Tensor:
     rows = x.laid_out(lambda each: each.is_packed)
     overlapping = rows.over([Run(1, 0), rows.axes[0], Run(width, _LANES), Run(depth, 1)])
     sweeps = Sweep(count, count), Sweep(width, 1, width)
-    return maxima(x.viewed(lambda _: overlapping), sweeps).reshape((count, depth))
+    return maxima(x.at(overlapping), sweeps).reshape((count, depth))
 
 
 def _knock_out(x: Tensor, axis: int, kind: Kind) -> Tensor:

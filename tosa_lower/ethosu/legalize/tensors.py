@@ -6,7 +6,6 @@ and it then writes straight into a concatenation or an output.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -85,7 +84,11 @@ class Tensor(ABC):
 
     def shared(self) -> "Tensor":
         """The tensor in a form that can be used several times without repeating work."""
-        return held(self.npu, self.stored(), self.dtype, self.bounds)
+        return self.at(self.stored())
+
+    def at(self, stored: Stored) -> "Tensor":
+        """Memory that holds this tensor's values, or some of them, as a tensor."""
+        return held(self.npu, stored, self.dtype, self.bounds)
 
     def laid_out(self, suits: Callable[[Stored], object], itemsize: int = 0) -> Stored:
         """In memory as `suits` needs it, which a dense tensor with no zero point must meet."""
@@ -115,7 +118,7 @@ class Tensor(ABC):
         """Other positions of the tensor. `change` must succeed on a dense one."""
         stored = change(self.stored()) or change(self.laid_out(change))
         assert stored is not None
-        return held(self.npu, stored, self.dtype, self.bounds)
+        return self.at(stored)
 
     def reshape(self, shape: Sequence[int]) -> "Tensor":
         new, old = tuple(shape), self.shape
@@ -224,7 +227,7 @@ class Computed(Tensor):
 
     def _write(self, place: Stored) -> None:
         npu, source, stage = self.npu, self.source, self.stage
-        with npu.copying("") if npu.copy_cause else nullcontext():
+        with npu.copying(""):
             if isinstance(source, Stored):
                 copy(npu, source, stage, place)
             elif not place.is_packed:
@@ -262,6 +265,17 @@ def constant(npu: Npu, values: ArrayLike, dtype: DType = DType.INT32) -> Compute
     return held(npu, npu.constant(array, itemsize_of(dtype)), dtype, bounds)
 
 
+def type_of(stored: Stored) -> DType:
+    return (DType.INT8, DType.INT16, DType.INT32)[stored.itemsize // 2]
+
+
+def as_narrow(npu: Npu, stored: Stored) -> tuple[Tensor, int]:
+    """A tensor of the memory's own width, and the zero point to take off it."""
+    middle = 0 if stored.signed else (stored.limits[1] + 1) // 2
+    bits = held(npu, replace(stored, zero_point=middle), type_of(stored))
+    return bits, stored.zero_point - middle
+
+
 def bounded(tensor: Tensor, low: int, high: int) -> Tensor:
     """Notes what is known of a tensor's values beyond what its bounds say."""
     tensor.bounds = bounds_of(np.clip(tensor.bounds, low, high))
@@ -274,8 +288,7 @@ def deferred(
     """Work of several steps, which puts the stage that follows it wherever it costs least."""
 
     def emit(place: Stored, stage: Stage) -> bool:
-        result = (DType.INT8, DType.INT16, DType.INT32)[place.itemsize // 2]
-        make(lambda tensor: tensor.then(stage, result)).write(place, "resampling")
+        make(lambda tensor: tensor.then(stage, type_of(place))).write(place, "resampling")
         return True
 
     return Computed(npu, Work(shape, emit, itemsize_of(dtype)), IDENTITY, dtype, bounds)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
+from math import prod
 
 import numpy as np
 
@@ -11,16 +12,19 @@ from tosa_lower.ethosu.legalize import kernels, pieces, rules
 from tosa_lower.ethosu.legalize.arithmetic import binary
 from tosa_lower.ethosu.legalize.npu import Npu
 from tosa_lower.ethosu.legalize.pieces import NO_TAP, Piece, Sweep
-from tosa_lower.ethosu.legalize.plans import Filter, Plan, cheapest, cycles
+from tosa_lower.ethosu.legalize.plans import Filter, Plan, bordering_cycles, cheapest, cycles
 from tosa_lower.ethosu.legalize.stage import IDENTITY, INT32, Output, Stage, output
 from tosa_lower.ethosu.legalize.stored import Bounds, Run, Stored, within
 from tosa_lower.ethosu.legalize.tensors import (
     Computed,
     Finish,
+    Padded,
     Tensor,
     Work,
+    as_narrow,
     deferred,
-    held,
+    packed,
+    type_of,
 )
 from tosa_lower.ethosu.operations import ElementwiseKind, Pool, PoolKind, Window
 from tosa_lower.ports import Array
@@ -29,6 +33,8 @@ from tosa_lower.tosa.ir import DType
 Sweeps = tuple[Sweep, Sweep]
 _THIN = 16
 """Folding taps into channels can fill idle lanes only below this many channels."""
+_SMALL_INPUT = 8
+"""A copy of an input this many times smaller than the result adds little to the memory."""
 
 
 def ones(depth: int, height: int, width: int, pool: PoolKind | None) -> Filter:
@@ -42,7 +48,11 @@ def slide(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Tensor:
     plan = _best_plan(npu, source, kernel, sweeps)
     if plan is None:
         return _in_halves(npu, source, kernel, sweeps)
-    return _thinned(npu, source, kernel, sweeps, plan) or planned(npu, source, kernel, plan)
+    return (
+        _thinned(npu, source, kernel, sweeps, plan)
+        or _bordered(npu, source, kernel, sweeps, plan)
+        or planned(npu, source, kernel, plan)
+    )
 
 
 def _best_plan(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Plan | None:
@@ -71,7 +81,7 @@ def _result(source: Stored, kernel: Filter, gain: int = 0) -> tuple[DType, Bound
     """`gain` is the sum of a window's weights, where they are known not to be negative."""
     low, high = (limit - source.zero_point for limit in source.limits)
     if kernel.pool is PoolKind.MAX:
-        return (DType.INT8, DType.INT16)[source.itemsize - 1], (low, high)
+        return type_of(source), (low, high)
     if kernel.pool is PoolKind.AVERAGE:
         gain = kernel.weights[0].size
     if gain:
@@ -169,6 +179,29 @@ def _thinned(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps, plan: Pla
     return deferred(npu, shape, *_result(source, kernel), make)
 
 
+def _bordered(
+    npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps, plan: Plan
+) -> Tensor | None:
+    """Folded taps cannot be padded, and each border column has weights of its own.
+
+    A small input is better copied with its border, to leave one operation.
+    """
+    rows, columns = sweeps
+    before, after = max(columns.pad, 0), max(columns.pad_after, 0)
+    outputs = rows.outputs * columns.outputs * len(kernel.weights)
+    is_small = _SMALL_INPUT * prod(source.shape[1:]) <= outputs
+    if not (is_small and before + after and any(piece.folded for piece in plan.columns)):
+        return None
+    wider = columns._replace(size=columns.size + before + after, pad=columns.pad - before)
+    whole = Plan(plan.rows, [piece._replace(folded=True) for piece in pieces.phases(wider)])
+    saved = cycles(npu.accelerator, plan, kernel) - cycles(npu.accelerator, whole, kernel)
+    if saved < bordering_cycles(npu.accelerator, source.shape):
+        return None
+    bits, zero_point = as_narrow(npu, source)
+    padded = Padded(bits, [(0, 0), (0, 0), (before, after), (0, 0)], zero_point)
+    return planned(npu, packed(padded, zero_point), kernel, whole)
+
+
 def _in_halves(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Tensor:
     """Combines the results of two halves of a kernel that is too large."""
     outputs, height, width, inputs = kernel.weights.shape
@@ -183,8 +216,7 @@ def _in_halves(npu: Npu, source: Stored, kernel: Filter, sweeps: Sweeps) -> Tens
         part = kernel._replace(weights=kernel.weights.take(taps, axis))
         moved = list(sweeps)
         if axis < 3:
-            old = sweeps[axis - 1]
-            moved[axis - 1] = old._replace(kernel=len(taps), pad=old.pad - taps[0] * old.dilation)
+            moved[axis - 1] = sweeps[axis - 1].only(taps)
         read = source if axis < 3 else source.take(3, taps)
         parts.append(slide(npu, read, part, (moved[0], moved[1])))
     if kernel.pool is PoolKind.MAX:
@@ -267,9 +299,9 @@ def weighted(npu: Npu, source: Stored, weights: Array, depthwise: bool = False) 
     kernel = Filter(weights[:, np.newaxis, np.newaxis, :], depthwise)
     shape = (*source.shape[:-1], len(weights))
     if max(weights.shape) > limits.DIMENSION or not _sums_fit(kernel):
-        dtype = (DType.INT8, DType.INT16)[source.itemsize - 1]
-        pixels = int(np.prod(shape[:-1]))
-        row = held(npu, source, dtype).reshape((1, 1, pixels, source.shape[-1])).stored()
+        pixels = prod(shape[:-1])
+        bits, zero_point = as_narrow(npu, source)
+        row = packed(bits.reshape((1, 1, pixels, source.shape[-1])), zero_point)
         return _in_halves(npu, row, kernel, (Sweep(1, 1), Sweep(pixels, pixels))).reshape(shape)
 
     def emit(place: Stored, stage: Stage) -> bool:
