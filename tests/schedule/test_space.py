@@ -9,7 +9,7 @@ from tosa_lower.ethosu.schedule.space import Space, Tenancy
 @pytest.mark.parametrize("seed", range(5))
 def test_lowest_is_the_first_address_that_overlaps_nothing(seed):
     rng = np.random.default_rng(seed)
-    space, used = Space(12, 4096), np.zeros((12, 1 << 14), bool)
+    space, used = Space(12, 2048), np.zeros((12, 1 << 14), bool)
     for _ in range(20):
         moments = np.sort(rng.choice(13, 3, replace=False)).tolist()
         lows = rng.integers(0, 10, 2) * 16
@@ -27,4 +27,4 @@ def test_lowest_is_the_first_address_that_overlaps_nothing(seed):
         for start, stop, low, high in shape:
             used[start:stop, wanted + low : wanted + high] = True
     free = "".join(np.where(used[3:6, :2048].any(axis=0), " ", "x"))
-    assert space.gaps(3, 6, 2048) == list(map(len, free.split()))
+    assert space.gaps(3, 6) == list(map(len, free.split()))

@@ -4,7 +4,7 @@ from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.blocks import round_up
 from tosa_lower.ethosu.operations import Buffer, Elementwise, Network, Pool, PoolKind, View
 from tosa_lower.ethosu.schedule import order
-from tosa_lower.ethosu.schedule.nodes import extent, gather
+from tosa_lower.ethosu.schedule.nodes import Node, extent, gather, is_channelwise
 
 _BRICK_WASTE = 1 / 8
 """Bricks move faster than NHWC, but not enough to pay for more unused channels than this."""
@@ -50,6 +50,15 @@ class Graph:
         """Whether only the nodes start..stop use a buffer."""
         first, last = self.lives[buffer]
         return start <= first and last < stop
+
+    def passes_channels(self, maker: Node, reader: Node) -> bool:
+        """Whether a slice of the reader's channels needs only the same slice of the maker's."""
+        buffer, depth = maker.target, maker.target.shape[2]
+        return (
+            all(map(is_channelwise, reader.operations))
+            and all(each.ofm.shape[2] == depth for each in reader.operations)
+            and all(view.shape[2] == depth and view.box() for view in self.views[buffer])
+        )
 
     def overwritable(self, index: int) -> Buffer | None:
         """The operand, needed no further, whose memory an elementwise node can write over."""

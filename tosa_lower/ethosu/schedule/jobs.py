@@ -87,13 +87,14 @@ class _GroupJobs:
 
     def _divide(self, operations: list[Operation], step: Step) -> tuple[Form, list[Slice]]:
         """Operations that share weights take the form and the slices that suit the largest."""
-        operation = max(operations, key=lambda each: each.ofm.shape[0] * each.ofm.shape[1])
+        operation = max(operations, key=_pixels)
         channels = (step.channels[0], min(step.channels[1], operation.ofm.shape[2]))
         piece = pieces.middle(operation, self._heights[step.node], channels)
         form, kernel = self._prices.foresee(piece)
         if step.node in self._resident:
             return form, [slices.whole(self._prices, piece, kernel, Home.RESIDENT)]
-        return form, slices.divide(self._prices, piece, kernel, self._rooms[step.node])
+        uses = sum(map(_pixels, operations)) / _pixels(operation)
+        return form, slices.divide(self._prices, piece, kernel, self._rooms[step.node], uses)
 
     def _job(
         self, piece: Piece, form: Form, block_depth: int, moment: int, copy: Hashable | None
@@ -117,6 +118,10 @@ class _GroupJobs:
             moment,
             copy,
         )
+
+
+def _pixels(operation: Operation) -> int:
+    return operation.ofm.shape[0] * operation.ofm.shape[1]
 
 
 def _feature_map(place: Map) -> FeatureMap:

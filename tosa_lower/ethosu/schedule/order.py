@@ -47,7 +47,7 @@ def best_order(
         _depth_first(nodes, needs, reverse=True),
         _greedy(nodes, needs, outputs),
     )
-    return min(orders, key=pressure)
+    return min((*orders, *(_delayed(each, needs) for each in orders)), key=pressure)
 
 
 def _nbytes(buffer: Buffer) -> int:
@@ -75,6 +75,20 @@ def _depth_first(nodes: list[Node], needs: dict[Node, list[Node]], reverse: bool
         else:
             order[stack.pop()] = None
     return list(order)
+
+
+def _delayed(nodes: list[Node], needs: dict[Node, list[Node]]) -> list[Node]:
+    """Moves each node that makes more than it reads to just before its first reader."""
+    places: dict[Node, tuple[int, ...]] = {}
+    latest: dict[Node, tuple[int, ...]] = {}
+    end = len(nodes)
+    for index, node in reversed(list(enumerate(nodes))):
+        grows = node.target.nbytes > sum(buffer.nbytes for buffer in node.reads)
+        anchor = latest[node][:-1] if grows and node in latest else ()
+        places[node] = place = (*anchor, index, end)
+        for need in needs[node]:
+            latest[need] = min(latest.get(need, place), place)
+    return sorted(nodes, key=places.__getitem__)
 
 
 def _greedy(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tosa_lower.ethosu.operations import Buffer
-from tosa_lower.ethosu.schedule.groups import Group, Outlook, Survey
+from tosa_lower.ethosu.schedule.groups import Group, Outlook
 from tosa_lower.ethosu.schedule.result import Point
+from tosa_lower.ethosu.schedule.survey import Survey
 from tosa_lower.ports import Array
 
 _COMMAND_CHARGE = 0.5
@@ -41,15 +42,15 @@ class Planner:
     def least(self) -> int:
         """The smallest budget that has a plan."""
         peaks = np.zeros(len(self._groups) + 1)
-        peaks[0] = self._survey.cuts[0]
+        peaks[0] = self._survey.footprint.cuts[0]
         for index, (starts, outlooks) in enumerate(zip(self._starts, self._outlooks, strict=True)):
             peaks[index + 1] = np.maximum(peaks[starts], outlooks[0, :, 0]).min()
         return ceil(float(peaks[-1]))
 
     def most(self) -> int:
         """A budget beyond which nothing is gained."""
-        wholes = [Outlook(*outlooks[:, 0, 0]) for outlooks in self._outlooks]
-        memory = max((each.memory for each in wholes), default=self._survey.cuts[0])
+        wholes = self._survey.wholes
+        memory = max((each.memory for each in wholes), default=self._survey.footprint.cuts[0])
         return int(memory + sum(each.weights for each in wholes))
 
     def plans(self, budgets: list[int]) -> list[Plan]:
@@ -60,11 +61,12 @@ class Planner:
         rate = self._survey.prices.flash_rate
         shape = (len(self._groups) + 1, len(budgets))
         elapsed, ahead, picks = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
+        backlogs = self._backlogs(limit)
         for stop, starts in enumerate(self._starts, 1):
             cycles, fetched = _forecast(
                 Outlook(*self._outlooks[stop - 1]), limit, ahead[starts], rate
             )
-            cycles += elapsed[starts]
+            cycles, fetched = cycles + elapsed[starts], np.minimum(fetched, backlogs[stop])
             picks[stop] = pick = (cycles - worth * fetched / rate).argmin(axis=0)
             elapsed[stop], ahead[stop] = cycles[pick, columns], fetched[pick, columns]
         return [
@@ -72,13 +74,22 @@ class Planner:
             for column, budget in enumerate(budgets)
         ]
 
+    def _backlogs(self, budget: Array) -> list[Array]:
+        """At each cut, the most weights that it can pay to have fetched already."""
+        survey, backlogs = self._survey, [np.zeros_like(budget)]
+        for whole, alive in zip(survey.wholes[::-1], survey.footprint.cuts[-2::-1], strict=True):
+            shortfall = whole.weights - whole.staged * survey.prices.flash_rate
+            wanted = np.maximum(backlogs[-1] + shortfall, whole.ample)
+            backlogs.append(np.clip(budget - alive, 0, wanted))
+        return backlogs[::-1]
+
     def _trace(self, picks: list[int], budget: int, cycles: float) -> Plan:
-        groups, memory, stop = [], self._survey.cuts[0], len(self._groups)
+        groups, memory, stop = [], self._survey.footprint.cuts[0], len(self._groups)
         while stop:
             groups.append(self._groups[stop - 1][picks[stop]])
             memory = max(memory, ceil(self._outlooks[stop - 1][0, picks[stop], 0]))
             stop = groups[-1].start
-        spilled = frozenset(self._survey.spilled)
+        spilled = self._survey.footprint.spilled
         return Plan(tuple(reversed(groups)), spilled, memory, Point(budget, round(cycles)))
 
 
@@ -96,12 +107,8 @@ def _forecast(group: Outlook, budget: Array, ahead: Array, rate: float) -> tuple
     striped = group.rereads > 0
     first = np.where(striped, group.weights * resident, group.thinnest)
     # With little room the slices, and so the blocks, are thinner than is best.
-    ease = np.clip(
-        (room - 2 * group.thinnest) / np.maximum(group.ample - 2 * group.thinnest, 1), 0, 1
-    )
-    busy = np.where(
-        room < group.ample, group.cramped + ease * (group.staged - group.cramped), group.staged
-    )
+    crowding = (group.ample - room) / np.maximum(group.ample - 2 * group.thinnest, 1)
+    busy = group.staged + group.cramped * np.clip(crowding, 0, 1)
     computing = busy + (np.maximum(first - ahead, 0) + group.traffic * _COMMAND_CHARGE) / rate
     overlapped = np.maximum(computing, (fetched - ahead) / rate)
     in_turn = busy + fetched / rate

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tosa_lower.ethosu.hw import blocks, cost, limits, weights
-from tosa_lower.ethosu.hw.blocks import Block
+from tosa_lower.ethosu.hw.blocks import Block, Numbers
 from tosa_lower.ethosu.hw.kernel import FeatureMap, Kernel
 from tosa_lower.ethosu.hw.program import Region
 from tosa_lower.ethosu.hw.system import Target
@@ -19,7 +19,8 @@ from tosa_lower.ports import Array
 _SAMPLE = 2048
 """Weights looked at to foresee how well a tensor compresses."""
 _TRAFFIC_WEIGHT = 0.01
-"""Among blocks that are about as fast, this favours the one that keeps the NPU least busy."""
+_BLOCK_WEIGHT = 2
+"""Among blocks that are about as fast, these favour less traffic and fewer blocks."""
 
 
 class Choice(NamedTuple):
@@ -49,10 +50,10 @@ def weights_key(operation: Operation) -> tuple[int, int] | None:
     return id(operation.weights) if isinstance(operation, Convolution) else 0, id(records)
 
 
-def passes(kernel: Kernel, block: Block) -> int:
+def passes(kernel: Kernel, block: Block) -> Numbers:
     """How many times a kernel operation reads its weights."""
     height, width, _ = kernel.ofm.shape
-    return int(blocks.ceil_div(height, block.height) * blocks.ceil_div(width, block.width))
+    return blocks.ceil_div(height, block.height) * blocks.ceil_div(width, block.width)
 
 
 class Prices:
@@ -100,7 +101,9 @@ class Prices:
             self._candidates[bare] = blocks.candidates(self.accelerator, bare)
         candidates = self._candidates[bare]
         cycles, _, stages = cost.kernel_cost(self.target, kernel, candidates)
-        return candidates, cycles, cycles + _TRAFFIC_WEIGHT * sum(stages.values())
+        count = passes(kernel, candidates) * blocks.ceil_div(kernel.ofm.shape[2], candidates.depth)
+        scores = cycles + _TRAFFIC_WEIGHT * sum(stages.values()) + _BLOCK_WEIGHT * count
+        return candidates, cycles, scores
 
     def with_weights(self, kernel: Kernel, operation: Operation, staged: bool) -> Kernel:
         """The kernel with the foreseen size of its share of the weights."""

@@ -14,14 +14,14 @@ from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.operations import Buffer, Network
 from tosa_lower.ethosu.schedule.draft import Draft, Progress
 from tosa_lower.ethosu.schedule.graph import Graph
-from tosa_lower.ethosu.schedule.groups import Survey
 from tosa_lower.ethosu.schedule.layout import Layout
 from tosa_lower.ethosu.schedule.plan import Plan, Planner
 from tosa_lower.ethosu.schedule.prices import Prices
 from tosa_lower.ethosu.schedule.result import Point, Schedule
+from tosa_lower.ethosu.schedule.survey import Survey
 
-_STRIPE_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-_TALL_STRIPE_HEIGHTS = (8, 16, 32)
+_STRIPE_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
+_TALL_STRIPE_HEIGHTS = (8, 16, 32, 128, 1024)
 _CYCLE_CHARGE = 0.1
 _RETRIES = 24
 _BUDGETS = 48
@@ -153,7 +153,9 @@ class Search:
 
         def draft(plan: Plan) -> Draft:
             layout = self._lay_out(plan)
-            return Draft(layout, self._prices, max(plan.point.sram_bytes, layout.sram.nbytes))
+            return Draft(
+                layout, self._prices, layout.sram.nbytes + plan.point.sram_bytes - plan.memory
+            )
 
         plans.sort(key=lambda plan: preference.demerit(plan.point))
         first, *others = _affordable(map(draft, _distinct(plans, preference.plans)), preference)

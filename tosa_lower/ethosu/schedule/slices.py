@@ -77,18 +77,19 @@ class _Streaming(NamedTuple):
     """Of one slice."""
 
 
-def divide(prices: Prices, piece: Piece, kernel: Kernel, room: Room) -> list[Slice]:
+def divide(prices: Prices, piece: Piece, kernel: Kernel, room: Room, uses: float) -> list[Slice]:
+    """`uses` is the work done with these weights in one step, as a multiple of the piece's."""
     in_flash = whole(prices, piece, kernel, Home.FLASH)
     if records_of(piece.operation) is None or not room.gaps:
         return [in_flash]
     start, stop = piece.channels
     depths = [depth for depth in _DEPTHS if depth < stop - start] + [stop - start]
-    best = min(_streaming(prices, piece, kernel, room, depth) for depth in depths)
+    best = min(_streaming(prices, piece, kernel, room, uses, depth) for depth in depths)
     if best.cycles == inf:
         return [in_flash]
 
     staged_stop = stop
-    if _direct_cycles(prices, piece, kernel) <= best.cycles:
+    if _direct_cycles(prices, piece, kernel, uses) <= best.cycles:
         # Only what is fetched before the operation starts gains from being staged.
         early = 0 if room.opening else room.places(best.nbytes)
         staged_stop = min(start + early * best.depth, stop)
@@ -101,15 +102,17 @@ def divide(prices: Prices, piece: Piece, kernel: Kernel, room: Room) -> list[Sli
     return parts
 
 
-def _direct_cycles(prices: Prices, piece: Piece, kernel: Kernel) -> float:
+def _direct_cycles(prices: Prices, piece: Piece, kernel: Kernel, uses: float) -> float:
     """With a charge for reading the weights more than once, which keeps other fetches waiting."""
     weighted = prices.with_weights(kernel, piece.operation, staged=False)
     block, cycles = prices.best(weighted)
-    again = (passes(kernel, block) - 1) * (weighted.weight_bytes + weighted.record_bytes)
-    return cycles + _CROWDING * again / prices.flash_rate
+    again = (uses * passes(kernel, block) - 1) * (weighted.weight_bytes + weighted.record_bytes)
+    return float(uses * cycles + _CROWDING * again / prices.flash_rate)
 
 
-def _streaming(prices: Prices, piece: Piece, kernel: Kernel, room: Room, depth: int) -> _Streaming:
+def _streaming(
+    prices: Prices, piece: Piece, kernel: Kernel, room: Room, uses: float, depth: int
+) -> _Streaming:
     operation, total = piece.operation, kernel.ofm.shape[2]
     nbytes, count = prices.load_bytes(operation, depth), ceil(total / depth)
     places = room.places(nbytes)
@@ -117,9 +120,12 @@ def _streaming(prices: Prices, piece: Piece, kernel: Kernel, room: Room, depth: 
         return _Streaming(inf, depth, 0, nbytes)
     weighted = prices.with_weights(kernel, operation, staged=True)
     block, computing = prices.best(weighted, depth if count > 1 else 0)
+    computing *= uses
     if count > 1 and depth % block.depth and block.depth > limits.BRICK:
         return _Streaming(inf, depth, 0, nbytes)
-    fetching = (prices.load_bytes(operation, total) + count * _SLICE_BYTES) / prices.flash_rate
+    fetching = (
+        prices.load_bytes(operation, total) + count * uses * _SLICE_BYTES
+    ) / prices.flash_rate
     one_fetch, free = nbytes / prices.flash_rate, sum(room.gaps)
     if count > 1 and places == 1:
         cycles = computing + fetching
@@ -127,4 +133,4 @@ def _streaming(prices: Prices, piece: Piece, kernel: Kernel, room: Room, depth: 
         cycles = max(computing + one_fetch, fetching)
     else:
         cycles = max(computing, fetching) + _CROWDING * one_fetch * nbytes / free
-    return _Streaming(cycles + count * _SLICE_BYTES / 4, depth, block.depth, nbytes)
+    return _Streaming(cycles + count * uses * _SLICE_BYTES / 4, depth, block.depth, nbytes)

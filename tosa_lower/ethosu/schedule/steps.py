@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from typing import NamedTuple
 
+from tosa_lower.ethosu.hw.blocks import ceil_div
 from tosa_lower.ethosu.operations import Buffer
 from tosa_lower.ethosu.schedule.graph import Graph
 from tosa_lower.ethosu.schedule.groups import Group
@@ -43,11 +44,11 @@ def unroll(graph: Graph, plan: Plan) -> Course:
                 upward = source in lying_low
                 course.stacked.append((source, result) if upward else (result, source))
                 lying_low.add(course.stacked[-1][0])
+            paired = (graph.nodes[index].target for index in group.paired)
+            course.depths.update(dict.fromkeys(paired, group.depth))
             course.steps.extend(_Stripes(graph, group, upward).run())
             continue
-        depth = max(node.depth for node in nodes)
-        for start in range(0, depth, group.depth or depth):
-            channels = (start, min(start + (group.depth or depth), depth))
+        for channels in _slices(max(node.depth for node in nodes), group.depth):
             course.steps.extend(Step(node, (0, node.height), channels, group) for node in nodes)
         if group.depth:
             inner = (n.target for n in nodes if graph.is_inside(n.target, group.start, group.stop))
@@ -57,6 +58,11 @@ def unroll(graph: Graph, plan: Plan) -> Course:
             if (operand in plan.spilled) == (result in plan.spilled):
                 course.hosts[result] = course.hosts.get(operand, operand)
     return course
+
+
+def _slices(channels: int, depth: int) -> list[Range]:
+    depth = depth or channels
+    return [(start, min(start + depth, channels)) for start in range(0, channels, depth)]
 
 
 class _Stripes:
@@ -78,6 +84,7 @@ class _Stripes:
             for node in reversed(nodes)
             if node not in supplying or not graph.is_inside(node.target, group.start, group.stop)
         ]
+        self._partners = {graph.nodes[index + 1]: graph.nodes[index] for index in group.paired}
         self._steps: list[Step] = []
 
     def run(self) -> list[Step]:
@@ -101,11 +108,19 @@ class _Stripes:
 
     def _advance(self, node: Node, count: int) -> None:
         rows, self._left[node] = self._split(node, count)
+        turns, depth = [(node, rows)], 0
+        if maker := self._partners.get(node):
+            (low, high), row = node.read(maker.target, *rows), maker.target.strides[0]
+            turns, depth = [(maker, (low // row, ceil_div(high, row))), *turns], self._group.depth
+        self._supply(*turns[0])
+        for channels in _slices(node.depth, depth):
+            self._steps += [Step(*turn, channels, self._group) for turn in turns]
+
+    def _supply(self, node: Node, rows: Range) -> None:
         for supplier in self._suppliers[node]:
             wanted = node.read(supplier.target, *rows)
             while overlap(supplier.written(*self._left[supplier]), wanted):
                 self._advance(supplier, self._next_height(supplier, wanted))
-        self._steps.append(Step(node, rows, (0, node.depth), self._group))
 
     def _next_height(self, node: Node, wanted: Range) -> int:
         """A first stripe is cut short, so that the others end just where their reader's do."""
