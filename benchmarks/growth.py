@@ -2,11 +2,12 @@
 
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
-from measure import COMMAND, measure
+from measure import COMMAND, Usage, measure
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.onnx_models import Net
@@ -39,24 +40,33 @@ def heavy(megabytes: int, dtype: str) -> onnx.ModelProto:
     return net.model(net.q(x, 0.05) if dtype == "int8" else x)
 
 
+SERIES = {
+    "2,000 and 20,000 nodes": lambda times: deep(2000 * times),
+    "40 and 400 MB of int8 weights": lambda times: heavy(40 * times, "int8"),
+    "40 and 400 MB of float weights": lambda times: heavy(40 * times, "float32"),
+}
+
+
+def write_model(name: str, times: int, path: Path) -> None:
+    onnx.save(SERIES[name](times), path)
+
+
+def usage(name: str, times: int, folder: Path) -> Usage:
+    # In a process of its own, since a child starts with its parent's peak memory.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_model, name, times, folder / "model.onnx").result()
+    return measure(COMMAND, folder / "model.onnx", "-o", folder / "model.tosa", runs=3)
+
+
 def main() -> None:
-    series = {
-        "2,000 and 20,000 nodes": lambda times: deep(2000 * times),
-        "40 and 400 MB of int8 weights": lambda times: heavy(40 * times, "int8"),
-        "40 and 400 MB of float weights": lambda times: heavy(40 * times, "float32"),
-    }
     print("| Model | Seconds | Ratio | Peak MB |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        model, output = Path(scratch, "model.onnx"), Path(scratch, "model.tosa")
-        for name, make in series.items():
-            usages = []
-            for times in (1, 10):
-                onnx.save(make(times), model)
-                usages.append(measure(COMMAND, model, "-o", output, runs=3))
-            (small, small_peak), (large, large_peak) = usages
-            print(
-                f"| {name} | {small:.2f}, {large:.2f} | {large / small:.1f} | {small_peak:.0f}, {large_peak:.0f} |"
+        for name in SERIES:
+            (small, small_peak), (large, large_peak) = (
+                usage(name, n, Path(scratch)) for n in (1, 10)
             )
+            times = f"{small:.2f}, {large:.2f} | {large / small:.1f}"
+            print(f"| {name} | {times} | {small_peak:.0f}, {large_peak:.0f} |")
 
 
 if __name__ == "__main__":

@@ -62,12 +62,12 @@ def test_each_layer_has_a_block_of_its_own():
 
 def test_support_depends_on_the_target_and_says_why():
     b = Builder()
-    with b.named("lookup"):
-        y = b.gather(b.input("x", (9, 4), Quantization(0.1)), b.input("at", (3,), "int32"))
+    with b.named("wave"):
+        y = b.unary("sin", b.input("x", (9, 4)))
     graph = b.finish({"y": y})
     assert tosa_lower.supports(graph) and tosa_lower.supports(network(), TARGET)
     answer = tosa_lower.supports(graph, TARGET)
-    assert not answer and answer.problems[0].sources == ("lookup",) and "GATHER" in str(answer)
+    assert not answer and answer.problems[-1].sources == ("wave",) and "integers" in str(answer)
 
 
 @pytest.mark.parametrize(
