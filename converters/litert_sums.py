@@ -9,17 +9,15 @@ from tosa_lower.converters.accumulate import Geometry, accumulate
 from tosa_lower.converters.conversion import Conversion, unsigned_offset
 from tosa_lower.converters.fixed import Fixed, Real, fixed, power_of_two, store, widened
 from tosa_lower.converters.litert_rounding import (
-    in_float32,
     is_standard,
     rescaled,
     rounded_away,
     rounded_twice,
     step,
 )
-from tosa_lower.converters.matmul import _multiply as multiply
-from tosa_lower.converters.reduce import _MAX_WINDOW as MAX_WINDOW
-from tosa_lower.converters.reduce import summed
-from tosa_lower.converters.resize import _resize as resized
+from tosa_lower.converters.matmul import multiply
+from tosa_lower.converters.reduce import MAX_WINDOW, summed
+from tosa_lower.converters.resize import resized
 from tosa_lower.graph.layers import Conv2d, FullyConnected, MatMul, Reduce, Resize
 from tosa_lower.graph.tensor import Steps, Tensor
 from tosa_lower.graph.window import Slide
@@ -49,15 +47,14 @@ def _has_kernel(c: Conversion, x: Tensor, weights: Tensor, bias: Tensor) -> bool
 
 
 def _after_convolution(c: Conversion, sums: Fixed) -> Value:
-    x, _, bias = c.node.inputs
+    bias = c.node.inputs[2]
     assert bias.steps
     if np.any(sums.offset):
         return store(c, sums, coarse=True)
     if sums.value.dtype is DType.INT48 and bias.steps.integers.itemsize == 8:
         return _by_short_multiplier(c, sums, sums.scale / step(c.output))
     sums = _in_int32(c, sums)
-    unit = in_float32(sums.scale) if x.dtype == np.uint8 else sums.scale
-    return rounded_twice(c, sums, unit / step(c.output))
+    return rounded_twice(c, sums, sums.scale / step(c.output))
 
 
 def _after_fully_connected(c: Conversion, sums: Fixed) -> Value:
@@ -98,7 +95,7 @@ def matmul(c: Conversion, _: MatMul, a: Tensor, b: Tensor) -> Value | None:
         return None
     value = multiply(c, left.value, right.value, dtype, left.zero_point, right.zero_point)
     finish = rounded_twice if dtype is DType.INT32 else _by_short_multiplier
-    return finish(c, Fixed(value, 1.0, bound), in_float32(step(a) * step(b)) / step(c.output))
+    return finish(c, Fixed(value, 1.0, bound), step(a) * step(b) / step(c.output))
 
 
 def reduce(c: Conversion, layer: Reduce, x: Tensor) -> Value | None:

@@ -10,7 +10,7 @@ from tosa_lower.tosa.ir import DType, Value
 
 def matmul(c: Conversion, _: MatMul, a: Tensor, b: Tensor) -> Value:
     if c.output.is_float:
-        result = _multiply(c, c.value(a), c.value(b), DType.FP32)
+        result = multiply(c, c.value(a), c.value(b), DType.FP32)
         return c.cast(result, DType.holding(c.output.dtype))
     if c.output.quantization is None:
         return _of_integers(c, a, b)
@@ -20,15 +20,13 @@ def matmul(c: Conversion, _: MatMul, a: Tensor, b: Tensor) -> Value:
         raise Imprecise
     bound = inner * left.largest * right.largest + 1
     if dtypes == {DType.INT8} and bound < 2**31:
-        value = _multiply(
-            c, left.value, right.value, DType.INT32, left.zero_point, right.zero_point
-        )
+        value = multiply(c, left.value, right.value, DType.INT32, left.zero_point, right.zero_point)
         return store(c, Fixed(value, scale, bound))
     if bound >= 2**47:
         raise Imprecise
     # int16 has no zero points in TOSA, so their share of the product is taken off afterwards.
     left, right = _as_int16(c, left), _as_int16(c, right)
-    value = _multiply(c, left.value, right.value, DType.INT48)
+    value = multiply(c, left.value, right.value, DType.INT48)
     offset = inner * left.zero_point * right.zero_point * scale
     terms = [Fixed(value, scale, bound, offset=offset)]
     for x, other, axis in ((left, right, 2), (right, left, 1)):
@@ -38,7 +36,7 @@ def matmul(c: Conversion, _: MatMul, a: Tensor, b: Tensor) -> Value:
     return store(c, total(c, terms), coarse=c.output.dtype.itemsize == 1)
 
 
-def _multiply(
+def multiply(
     c: Conversion, a: Value, b: Value, dtype: DType, a_zero: int = 0, b_zero: int = 0
 ) -> Value:
     zero_points = c.constant(a_zero, a.dtype), c.constant(b_zero, b.dtype)

@@ -16,7 +16,7 @@ from tosa_lower.tosa.ir import DType, Value
 
 _PARTIAL_SUM_BITS = 24
 """What a sum is shortened to when the next would overflow."""
-_MAX_WINDOW = 64
+MAX_WINDOW = 64
 """The longest side of a kernel on an Ethos-U."""
 
 
@@ -39,7 +39,7 @@ def reduce(c: Conversion, layer: Reduce, x: Tensor) -> Value:
     gain = 1 / count if function == "mean" else 1.0
     if x.rank == 4 and set(axes) <= {1, 2} and x.dtype.itemsize == 1:
         rows, columns = (Slide(x.shape[axis] if axis in axes else 1) for axis in (1, 2))
-        if max(rows.kernel, columns.kernel) <= _MAX_WINDOW:
+        if max(rows.kernel, columns.kernel) <= MAX_WINDOW:
             if function == "mean" and x.quantization == c.output.quantization:
                 return average_pool2d(c, AveragePool2d((rows, columns), False), x)
             if c.options.npu:

@@ -12,18 +12,18 @@ def resize(c: Conversion, layer: Resize, x: Tensor) -> Value:
         raise Imprecise
     if x.quantization is None or not layer.linear:
         value = as_output(c, x)
-        return _resize(c, layer, value, value.dtype)
+        return resized(c, layer, value, value.dtype)
     source = fixed(c, x)
     dtype = DType.INT32 if source.value.dtype is DType.INT8 else DType.INT48
     # The four weights add up to this, and RESIZE knows no zero point.
     whole = layer.sampling[0].unit * layer.sampling[1].unit
     bound = whole << (source.value.dtype.bits - 1)
-    value = _resize(c, layer, source.value, dtype)
+    value = resized(c, layer, source.value, dtype)
     result = Fixed(value, source.scale / whole, bound, offset=-source.zero_point * source.scale)
     return store(c, result, coarse=whole.bit_count() == 1)
 
 
-def _resize(c: Conversion, layer: Resize, x: Value, dtype: DType) -> Value:
+def resized(c: Conversion, layer: Resize, x: Value, dtype: DType) -> Value:
     shape, (rows, columns) = c.output.shape, layer.sampling
     parameters = (
         [rows.unit, rows.step, columns.unit, columns.step],

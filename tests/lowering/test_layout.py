@@ -95,3 +95,11 @@ def test_a_transpose_of_more_axes_than_tosa_has():
     x = net.op("Reshape", net.input(floats(6, 8, 12)), [2, 3, 2, 2, 2, 2, 2, 3])
     y = net.op("Transpose", x, perm=(7, 0, 2, 4, 6, 1, 3, 5))
     assert "TRANSPOSE" in operators(net.check(net.op("Reshape", y, [-1])))
+
+
+def test_weights_that_several_layers_use_are_stored_once():
+    net = Net()
+    x, weights = net.input(floats(1, 64)), net.constant(floats(64, 64) / 8)
+    for _ in range(5):
+        x = net.op("Tanh", net.op("MatMul", x, weights))
+    assert len(net.check(x).tosa) < 2 * 64 * 64 * 4
