@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 
 from tosa_lower.calibrate import verdict
+from tosa_lower.calibrate.biases import correct_biases
 from tosa_lower.calibrate.compare import Judge, Measurement
 from tosa_lower.calibrate.feeding import Feed
 from tosa_lower.calibrate.placement import Group, Placement
 from tosa_lower.calibrate.prepare import FloatModel, prepare
 from tosa_lower.calibrate.quantize import with_activations, with_int8_weights
-from tosa_lower.calibrate.ranges import Choice, choices
+from tosa_lower.calibrate.ranges import Choice, Survey, choices
 from tosa_lower.calibrate.result import Calibration
 from tosa_lower.calibrate.sessions import Values
 from tosa_lower.calibrate.widen import GOOD, Mixer, Search, plan_for
@@ -42,8 +43,11 @@ def calibrate(
     _require_float_and_supported(source, feed, operators)
     net = prepare(source, feed.ports, next(iter(feed)))
     placement = Placement(net)
-    on_offer = choices(net, placement, samples, method)
-    trials = _Trials(net, on_offer, Judge(net, placement), samples, tick)
+    survey = Survey(net, placement, samples)
+    on_offer = choices(net, placement, survey, method)
+    weighted = with_int8_weights(net)
+    correct_biases(net, weighted, survey.means)
+    trials = _Trials(net, weighted, on_offer, Judge(net, placement), samples, tick)
     if activations == "auto":
         model, measured = trials.automatic()
         verdict.require_likeness(net, measured)
@@ -90,6 +94,7 @@ class _Trials:
     def __init__(
         self,
         net: FloatModel,
+        weighted: onnx.ModelProto,
         on_offer: Mapping[Group, Choice],
         judge: Judge,
         samples: Iterable[Values],
@@ -97,7 +102,7 @@ class _Trials:
     ) -> None:
         self._net, self._on_offer, self._judge = net, on_offer, judge
         self._samples, self._tick = samples, tick
-        self._weighted = with_int8_weights(net)
+        self._weighted = weighted
 
     def attempt(self, wide: Iterable[Group]) -> _Trial:
         """With these groups in int16, measured on every sample."""

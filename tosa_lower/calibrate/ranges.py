@@ -61,15 +61,25 @@ def _usable(scale: float) -> float:
     return float(np.float32(scale if scale > 1e-30 else 1 / 255))
 
 
+class Survey:
+    """Runs the float model on the samples, and keeps each used tensor's range and mean."""
+
+    def __init__(self, net: FloatModel, placement: Placement, samples: Iterable[Values]) -> None:
+        exits = [name for group in placement.distinct_groups() for name in group.exits]
+        self.run, self.samples = Session(net.model, exits), samples
+        self.ranges = dict.fromkeys(exits, Range(0, 0))
+        self.means = {name: np.zeros(net.activations[name].shape, np.float32) for name in exits}
+        for count, sample in enumerate(samples, 1):
+            for name, values in self.run(sample).items():
+                self.ranges[name] = Range.around([self.ranges[name], Range.of(values)])
+                self.means[name] += (values - self.means[name]) / count
+
+
 def choices(
-    net: FloatModel, placement: Placement, samples: Iterable[Values], method: str
+    net: FloatModel, placement: Placement, survey: Survey, method: str
 ) -> dict[Group, Choice]:
     """Also merges the groups on either side of a Concat where that costs little."""
-    exits = list(dict.fromkeys(name for g in placement.distinct_groups() for name in g.exits))
-    run, seen = Session(net.model, exits), dict.fromkeys(exits, Range(0, 0))
-    for sample in samples:
-        for name, values in run(sample).items():
-            seen[name] = Range.around([seen[name], Range.of(values)])
+    seen = survey.ranges
     curves = _chain_curves(net, placement, seen)
     narrow, wide = (
         seen | {root: _active(seen[root], ends, flat) for root, ends in curves.items()}
@@ -77,7 +87,7 @@ def choices(
     )
     if method != "minmax":
         inner = {name: r for name, r in narrow.items() if r.span and name not in net.outputs}
-        narrow |= _without_outliers(run, samples, inner, method)
+        narrow |= _without_outliers(survey, inner, method)
     _share_across_concats(placement, narrow)
     return {
         group: Choice(_covering(net, group, narrow).int8(), _covering(net, group, wide).int16())
@@ -152,12 +162,9 @@ def _active(whole: Range, curves: Sequence[Array], flat: float) -> Range:
     return Range(max(whole.low, low - margin), min(whole.high, high + margin))
 
 
-def _without_outliers(
-    run: Session, samples: Iterable[Values], ranges: Mapping[str, Range], method: str
-) -> dict[str, Range]:
+def _without_outliers(survey: Survey, ranges: Mapping[str, Range], method: str) -> dict[str, Range]:
     counts = {name: np.zeros(_BINS) for name in ranges}
-    for sample in samples:
-        values = run(sample)
+    for values in map(survey.run, survey.samples):
         for name, limits in ranges.items():
             counts[name] += np.histogram(values[name].clip(*limits), _BINS, limits)[0]
     trim = _percentile if method == "percentile" else _least_squares

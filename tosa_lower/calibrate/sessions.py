@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 
 from tosa_lower.errors import Error
+from tosa_lower.frontends.onnx.cut import prune
 from tosa_lower.ports import Array
 
 Values = Mapping[str, Array]
@@ -22,6 +23,7 @@ class Session:
         exposed.CopyFrom(model)
         del exposed.graph.output[:]
         exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._names)
+        prune(exposed.graph)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

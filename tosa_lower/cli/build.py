@@ -62,7 +62,11 @@ def main(words: list[str]) -> int:
 
     from tosa_lower.report import summary
 
-    if given.report:
+    if given.report and given.report.suffix.lower() == ".html":
+        from tosa_lower.report.page import as_html
+
+        contents[given.report] = as_html(result, Path(given.model).name)
+    elif given.report:
         contents[given.report] = summary.as_json(result)
     files.write(contents)
     print(summary.as_text(result, list(contents)))

@@ -11,6 +11,7 @@ from tosa_lower.frontends.onnx.model import needed_nodes, node_name, reads
 
 _WORK = ("Conv", "Gemm", "MatMul")
 """Operators with one of these in their name are what an NPU is for."""
+_VIEWS = ("Cast", "Gather", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _LEAST_KEPT = 2 / 3
 
 
@@ -75,15 +76,19 @@ class _Flow:
         self.work = {i for i, n in enumerate(self.nodes) if any(w in n.op_type for w in _WORK)}
 
     def with_side_branches(self, tail: set[int]) -> set[int]:
-        """Adds what merely derives from a tensor that the tail reads anyway: fewer outputs."""
+        """Takes in the nodes before the tail that only view or summarise what it reads.
+
+        That leaves few outputs, which hold everything.
+        """
         working = _reach(self.work, self.parents)
         while True:
             border = {parent for index in tail for parent in self.parents[index]} - tail
             feeding = _reach(border, self.parents) - working
-            forks = {child for index in border for child in self.children[index] & feeding}
-            if not forks:
+            more = {child for index in border for child in self.children[index] & feeding}
+            more |= {i for i in border - working if self.nodes[i].op_type in _VIEWS}
+            if not more:
                 return tail
-            tail = tail | _reach(forks, self.children)
+            tail = tail | _reach(more, self.children)
 
     def crossing(self, before: set[int], after: set[int]) -> list[str]:
         read = {name for index in after for name in _data(self.nodes[index])}
