@@ -111,7 +111,7 @@ def unary(c: Conversion, layer: Unary, x: Tensor) -> Value | None:
     height = _finely_interpolated(c, size, knots, extra_bits)
     sign = c.clamp(position, -1, 1)
     if is_tanh:
-        return power_of_two(c, c.mul(shift_right(c, height, 7), sign), 0, DType.INT16)
+        return power_of_two(c, c.mul(shift_right(c, height, 8), sign), 0, DType.INT16)
     height = c.sub(height, shift_left(c, c.binary("MAXIMUM", c.sub(size, end - 1), 0), 9))
     return power_of_two(c, c.add(c.mul(shift_right(c, height, 10), sign), 2**14), 0, DType.INT16)
 

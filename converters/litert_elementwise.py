@@ -6,7 +6,6 @@ from tosa_lower.converters.conversion import Conversion, unsigned_offset
 from tosa_lower.converters.fixed import Fixed, fixed, product, widened
 from tosa_lower.converters.inverse import shift_left
 from tosa_lower.converters.litert_rounding import (
-    in_float32,
     is_standard,
     output_zero_point,
     rounded_twice,
@@ -28,7 +27,7 @@ def binary(c: Conversion, layer: Binary, a: Tensor, b: Tensor) -> Value | None:
     if not is_standard(a, b, c.output) or a.dtype != b.dtype:
         return None
     if layer.function == "mul":
-        ratio = in_float32(in_float32(step(a) * step(b)) / step(c.output))
+        ratio = step(a) * step(b) / step(c.output)
         return rounded_twice(c, product(c, fixed(c, a), fixed(c, b)), ratio)
     if layer.function in ("add", "sub"):
         return _sum(c, layer.function, fixed(c, a), fixed(c, b))

@@ -27,11 +27,6 @@ def output_zero_point(c: Conversion) -> int:
     return c.output.quantization.zero_point - unsigned_offset(c.output.dtype)
 
 
-def in_float32(real: Real) -> Real:
-    """Some kernels derive their multiplier in single precision."""
-    return np.asarray(np.clip(real, 0, np.finfo(np.float32).max), np.float32).astype(np.float64)
-
-
 def rescaled(c: Conversion, x: Fixed, by: Scaling, double_round: bool) -> Value:
     """The layer's output, from `x` and exactly this multiplier."""
     value, limit = widened(c, x).value, input_limit(by.shift)

@@ -58,6 +58,7 @@ class Net:
         code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
         code.customCode = name if code.builtinCode == schema.BuiltinOperator.CUSTOM else None
+        code.version = 2 if name == "BROADCAST_TO" else 1
         self.model.operatorCodes.append(code)
         operator = schema.OperatorT()
         operator.opcodeIndex = len(self.model.operatorCodes) - 1
@@ -129,3 +130,49 @@ def check(data, inputs=None, steps=0, npu=False, **arguments):
                 actual, wanted, relative, absolute + steps, err_msg=port.name
             )
     return lowered
+
+
+def varied_net(dtype="int8"):
+    """A small network with most kinds of option and constant."""
+    net, rng = Net(), np.random.default_rng(0)
+    kind = dtype if dtype == "float32" else (dtype, 0.05, 0 if dtype == "int16" else 5)
+    window = {"strideH": 1, "strideW": 1}
+
+    def weights(*shape, axis=0):
+        stored = dtype if dtype == "float32" else ("int8", [0.01] * shape[axis], 0)
+        bias = {"float32": dtype, "int16": "int64"}.get(dtype, "int32")
+        values = net.constant(rng.integers(-9, 9, shape), stored, axis=axis)
+        return [values, net.constant(np.arange(shape[axis]), bias)]
+
+    x = net.input(kind, [1, 4, 4, 2])
+    y = net.op("PAD", [x, [[0, 0], [1, 1], [1, 1], [0, 0]]], kind)
+    y = net.op("CONV_2D", [y, *weights(2, 3, 3, 2)], kind, "Conv2D", padding=1, **window)
+    y = net.op("ADD", [x, net.op("HARD_SWISH", [y], kind)], kind, "Add", fusedActivationFunction=3)
+    y = net.op("RESIZE_BILINEAR", [y, [8, 8]], kind, "ResizeBilinear", halfPixelCenters=True)
+    y = net.op(
+        "DEPTHWISE_CONV_2D", [y, *weights(1, 2, 2, 2, axis=3)], kind, "DepthwiseConv2D", **window
+    )
+    y = net.op("AVERAGE_POOL_2D", [y], kind, "Pool2D", filterHeight=2, filterWidth=2, **window)
+    kernel, bias = weights(2, 2, 2, 2)
+    y = net.op("TRANSPOSE_CONV", [[1, 8, 8, 2], kernel, y, bias], kind, "TransposeConv", **window)
+    y = net.op("STRIDED_SLICE", [y, [0, 1], [1, 7], [1, 2]], kind, "StridedSlice")
+    y = net.op(
+        "TILE", [net.op("LEAKY_RELU", [y], kind, "LeakyRelu", alpha=0.1), [1, 1, 1, 2]], kind
+    )
+    y = net.op("MEAN", [net.op("MUL", [y, y], kind, "Mul"), [1, 2]], kind, "Reducer")
+    y = net.op("FULLY_CONNECTED", [y, *weights(3, 4)], kind, "FullyConnected")
+    share = {"int8": ("int8", 2**-8, -128), "int16": ("int16", 2**-15, 0)}.get(dtype, dtype)
+    net.op("SOFTMAX", [y], share, "Softmax", beta=1.0)
+    return net
+
+
+def mutated(data, seed):
+    """A few bytes or words changed. The identifier stays, so that the front end sees the file."""
+    rng, changed = np.random.default_rng(seed), np.frombuffer(data, np.uint8).copy()
+    words = changed[8 : len(changed) // 4 * 4].view(np.int32)
+    for _ in range(rng.integers(1, 4)):
+        if rng.random() < 0.5:
+            changed[rng.integers(8, len(changed))] = rng.integers(256)
+        else:
+            words[rng.integers(len(words))] = rng.choice([0, 1, 2, -1, 2**16, 2**23, 2**31 - 1])
+    return changed.tobytes()

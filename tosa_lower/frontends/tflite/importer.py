@@ -82,9 +82,7 @@ class _Importer:
         if declared not in self._values:
             contents = self._model.contents(declared)
             if declared.is_variable:  # only its type matters: an operator's state starts at zero
-                value = self._g.reinterpret(
-                    Tensor.of(np.zeros((), declared.dtype)), declared.quantization
-                )
+                value = declared.zero()
             elif contents.size or 0 in declared.shape:
                 value = declared.constant(contents)
             else:

@@ -72,16 +72,18 @@ class Kernels(Builder):
         """As plain integers, for kernels that never look at the quantisation."""
         return self.reinterpret(x, None)
 
+    @property
+    def output_quantization(self) -> Quantization:
+        """What the file gives the operator's result."""
+        return quantization_of(self.operator.outputs[0].zero())
+
     def result(self, shape: Sequence[int]) -> Tensor:
-        """A new tensor with the quantisation that the file gives the operator's result."""
-        declared = self.operator.outputs[0]
-        y = Tensor.of(np.zeros((), declared.dtype))
-        quantization = quantization_of(self.reinterpret(y, declared.quantization))
-        return Tensor(tuple(shape), declared.dtype, quantization)
+        return self.operator.outputs[0].zero().like(tuple(shape))
 
     def exactly(self, layer: Layer, inputs: Sequence[Tensor], y: Tensor) -> Tensor:
         """Adds a layer that rounds as LiteRT does."""
         SIZE.require(0 < y.size <= MAX_ELEMENTS, y)
+        QUANTIZED.require(y.quantization, y)
         self.double_round = True
         self.add_node(layer, inputs, [y])
         self.double_round = False

@@ -25,8 +25,11 @@ STORAGE = Rule(
     "constants are dense and inside the file, with one scale or one for each channel",
     "Convert the model without sparsity, block quantisation or external weights.",
 )
+_LEAST_SCALE, _LARGEST_SCALE = 1e-30, 1e30
 PER_TENSOR = Rule(
-    "TFLite tensors", "a value computed at run time has one scale", "Quantise the model again."
+    "TFLite tensors",
+    f"all but weights have one scale, from {_LEAST_SCALE} to {_LARGEST_SCALE}",
+    "Quantise the model again.",
 )
 _MAX_RANK = 16
 
@@ -60,8 +63,13 @@ class Declared:
         scales, zero_points = self._steps()
         if not scales.size:
             return None
-        PER_TENSOR.require(scales.size == 1, f"{scales.size} in '{self.name}'")
+        if scales.size > 1 or not _LEAST_SCALE <= scales[0] <= _LARGEST_SCALE:
+            raise PER_TENSOR.broken(f"{scales[:3]} in '{self.name}'")
         return Quantization(float(scales[0]), int(zero_points[0]), self.dtype.name)
+
+    def zero(self) -> Tensor:
+        """A scalar of this type, whose quantisation has been checked."""
+        return Builder().reinterpret(Tensor.of(np.zeros((), self.dtype)), self.quantization)
 
     def constant(self, contents: Array) -> Tensor:
         """Quantised by channel, it is a float tensor that knows its integers."""

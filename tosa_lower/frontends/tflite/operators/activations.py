@@ -19,11 +19,14 @@ from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MAX, interpolate
 FINITE = Rule("LEAKY_RELU", "alpha is finite", "Convert the model again.")
 
 
+def _requantized(g: Kernels, x: Tensor) -> Tensor:
+    y = g.result(x.shape)
+    return x if y.quantization == x.quantization else g.exactly(layers.Quantize(), [x], y)
+
+
 def _relu(low: float, high: float) -> Builtin:
     def relu(g: Kernels, x: Tensor) -> Tensor:
-        if x.quantization and (y := g.result(())).quantization != x.quantization:
-            x = g.rescale(x, scale32(x) / scale32(y), quantization_of(y))
-        return g.limited(x, low, high)
+        return g.limited(_requantized(g, x) if x.quantization else x, low, high)
 
     return Builtin(relu)
 
@@ -49,17 +52,29 @@ def ABS(g: Kernels, x: Tensor) -> Tensor:
     return _leaky(g, x, -1.0) if x.quantization else g.unary("abs", x)
 
 
+@builtin()
+def NEG(g: Kernels, x: Tensor) -> Tensor:
+    if x.quantization and x.dtype.itemsize == 2:
+        return g.combine("mul", x, _factor(g, -1.0))
+    return _tabulated(g, x, np.negative) if x.quantization else g.unary("negate", x)
+
+
+def _factor(g: Kernels, real: float) -> Tensor:
+    """An int16 constant that holds any number exactly."""
+    return g.reinterpret(
+        g.constant(np.sign(real), "int16"), Quantization(abs(real) or 1, 0, "int16")
+    )
+
+
 def _leaky(g: Kernels, x: Tensor, alpha: float) -> Tensor:
     FINITE.require(math.isfinite(alpha), alpha)
     if not x.quantization:
         return _two_slopes(g, x, g.constant(alpha, x.dtype))
     if x.dtype.itemsize == 2:
-        sign = g.constant(np.sign(alpha), x.dtype)
-        slope = g.reinterpret(sign, Quantization(abs(alpha) or 1.0, 0, x.dtype.name))
-        return _two_slopes(g, x, slope)
-    steps, scale, output_scale = every_step(x), scale32(x), scale32(g.result(()))
-    below = multiplied(steps, scale * np.float32(alpha) / output_scale)
-    return g.table(x, np.where(steps < 0, below, multiplied(steps, scale / output_scale)))
+        return _two_slopes(g, x, _factor(g, alpha))
+    steps, ratio = every_step(x), x.quantization.scale / float(_output_scale(g))
+    below = multiplied(steps, ratio * alpha)
+    return g.table(x, np.where(steps < 0, below, multiplied(steps, ratio)))
 
 
 def _two_slopes(g: Kernels, x: Tensor, alpha: Tensor) -> Tensor:
@@ -67,9 +82,7 @@ def _two_slopes(g: Kernels, x: Tensor, alpha: Tensor) -> Tensor:
     above, below = g.limited(x, 0, math.inf), g.limited(x, -math.inf, 0)
     if not x.quantization:
         return g.add(above, g.mul(below, alpha))
-    y = g.result(())
-    above = g.rescale(above, scale32(x) / scale32(y), quantization_of(y))
-    return g.combine("add", above, g.combine("mul", below, alpha))
+    return g.combine("add", _requantized(g, above), g.combine("mul", below, alpha))
 
 
 @builtin()
@@ -80,7 +93,7 @@ def HARD_SWISH(g: Kernels, x: Tensor) -> Tensor:
 
 
 def _output_scale(g: Kernels) -> np.float32:
-    return scale32(g.result(()))
+    return np.float32(g.output_quantization.scale)
 
 
 def _tabulated(g: Kernels, x: Tensor, function: Callable[[Array], Array]) -> Tensor:
@@ -91,6 +104,11 @@ def _tabulated(g: Kernels, x: Tensor, function: Callable[[Array], Array]) -> Ten
     zero_point = quantization_of(x).zero_point
     entries = litert_tables.interpolated(function, scale, zero_point, output_scale)
     return g.table(x, interpolate(entries, steps + zero_point) / 2**FRACTION_BITS)
+
+
+def _nearest(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """C's float functions give the nearest float32; numpy's may be a few off."""
+    return lambda v: function(v.astype(np.float64)).astype(np.float32)
 
 
 def _curve(function: str) -> Builtin:
@@ -105,10 +123,8 @@ def _curve(function: str) -> Builtin:
 CEIL = _curve("ceil")
 COS = _curve("cos")
 FLOOR = _curve("floor")
-NEG = _curve("negate")
 ROUND = _curve("round")
 SIN = _curve("sin")
-SQRT = _curve("sqrt")
 SQUARE = Builtin(lambda g, x: g.mul(x, x))
 
 
@@ -132,15 +148,24 @@ TANH = _squashing("tanh")
 
 @builtin()
 def EXP(g: Kernels, x: Tensor) -> Tensor:
-    return _tabulated(g, x, np.exp) if x.quantization else g.unary("exp", x)
+    return _tabulated(g, x, _nearest(np.exp)) if x.quantization else g.unary("exp", x)
 
 
 @builtin()
 def LOG(g: Kernels, x: Tensor) -> Tensor:
     if not x.quantization:
         return g.unary("log", x)
-    lowest = np.float32(quantization_of(g.result(())).range[0])
-    return _tabulated(g, x, lambda v: np.where(v > 0, np.log(v), lowest))
+    lowest = np.float32(g.output_quantization.range[0])
+    return _tabulated(g, x, lambda v: np.where(v > 0, _nearest(np.log)(v), lowest))
+
+
+@builtin()
+def SQRT(g: Kernels, x: Tensor) -> Tensor:
+    if not x.quantization:
+        return g.unary("sqrt", x)
+    roots = np.sqrt(scale32(x) * every_step(x).clip(0).astype(np.float32)) / _output_scale(g)
+    # LiteRT truncates. An interpolated table can follow that only on average.
+    return g.table(x, np.floor(roots) if x.dtype.itemsize == 1 else (roots - 0.5).clip(0))
 
 
 @builtin()

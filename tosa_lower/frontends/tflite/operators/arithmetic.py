@@ -25,7 +25,7 @@ def _sum(function: str, options_type: int) -> Builtin:
         g: Kernels, a: Tensor, b: Tensor, *, activation: Code = 0, pot_scale_int16: bool = True
     ) -> Tensor:
         if pot_scale_int16 and a.dtype == np.int16:
-            into = quantization_of(g.result(()))
+            into = g.output_quantization
             scales = [quantization_of(a).scale, quantization_of(b).scale, into.scale]
             if max(scales) == into.scale and all(math.frexp(s)[0] == 0.5 for s in scales):
                 a, b = (_shifted_to(g, x, into) for x in (a, b))
@@ -56,7 +56,7 @@ def MUL(g: Kernels, a: Tensor, b: Tensor, *, activation: Code = 0) -> Tensor:
 def DIV(g: Kernels, a: Tensor, b: Tensor, *, activation: Code = 0) -> Tensor:
     y = g.div(a, b)
     if a.quantization:
-        y = g.quantize(y, quantization_of(g.result(())))
+        y = g.quantize(y, g.output_quantization)
     return g.activated(y, activation)
 
 
@@ -75,7 +75,7 @@ def SQUARED_DIFFERENCE(g: Kernels, a: Tensor, b: Tensor) -> Tensor:
     bits, common = 7 if a.dtype.itemsize == 1 else 0, 2 * float(max(scale32(a), scale32(b)))
     difference = g.sub(*(_aligned(g, x, bits, float(scale32(x)) / common) for x in (a, b)))
     square = g.reinterpret(g.mul(difference, difference), Quantization(1.0, 0, "int32", 2**30 + 1))
-    into = quantization_of(g.result(()))
+    into = g.output_quantization
     return g.rescale(square, (common / 2**bits) ** 2 / into.scale, into)
 
 
@@ -83,7 +83,7 @@ def _extreme(function: str) -> Builtin:
     def extreme(g: Kernels, a: Tensor, b: Tensor) -> Tensor:
         if not a.quantization:
             return g.binary(function, a, b)
-        into = g.result(()).quantization
+        into = g.output_quantization
         return g.combine(function, g.reinterpret(a, into), g.reinterpret(b, into))
 
     return Builtin(extreme)
@@ -111,7 +111,7 @@ LESS = _comparison("greater", swapped=True)
 LESS_EQUAL = _comparison("greater_equal", swapped=True)
 LOGICAL_AND = Builtin(lambda g, a, b: g.binary("and", a, b))
 LOGICAL_OR = Builtin(lambda g, a, b: g.binary("or", a, b))
-LOGICAL_NOT = Builtin(lambda g, x: g.unary("not", x))
+LOGICAL_NOT = Builtin(lambda g, x: g.unary("not", g.cast(x, "bool")))
 POW = Builtin(lambda g, a, b: g.binary("pow", a, b))
 ADD_N = Builtin(lambda g, *terms: reduce(g.add, terms))
 

@@ -57,7 +57,7 @@ def _pooling(averages: bool) -> Builtin:
                 node, stored = g.producer(y), _as_stored(g, x)
                 assert node
                 y = g.exactly(node.layer, [stored], stored.like(y.shape))
-            y = g.reinterpret(y, g.result(()).quantization)
+            y = g.reinterpret(y, g.output_quantization)
         return g.activated(y, activation)
 
     return Builtin(pool, 5)

@@ -5,12 +5,13 @@ import math
 from tosa_lower.frontends.tflite.kernels import Kernels
 from tosa_lower.frontends.tflite.options import UNDERSTOOD, Builtin, Code, builtin
 from tosa_lower.graph import Tensor, layers
-from tosa_lower.graph.builder.core import normal_axis
+from tosa_lower.graph.builder.core import SIZE, normal_axis
 
 
 def _reduction(function: str) -> Builtin:
     def reduce(g: Kernels, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
         """The axes are constant."""
+        SIZE.require(x.size, x)
         along = tuple(sorted({normal_axis(axis, x.rank) for axis in g.ints(axes)}))
         if not (x.quantization and function in ("mean", "sum")):
             return g.reduce(function, x, along, keep_dims)

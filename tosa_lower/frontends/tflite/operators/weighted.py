@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from tosa_lower.frontends.tflite.kernels import CONSTANT, QUANTIZED, Kernels
+from tosa_lower.frontends.tflite.kernels import CONSTANT, QUANTIZED, Kernels, quantization_of
 from tosa_lower.frontends.tflite.operators.images import padding_name
 from tosa_lower.frontends.tflite.options import UNDERSTOOD, Builtin, Code, builtin
 from tosa_lower.graph import Tensor, layers
@@ -145,9 +145,16 @@ def FULLY_CONNECTED(
     asymmetric_quantize_inputs: bool = False,
     bias_type: Code = 0,
 ) -> Tensor:
-    """Weights are not shuffled. Quantised weights and biases are constant."""
+    """Weights are not shuffled. A quantised bias is constant."""
     UNDERSTOOD.require(not weights_format, f"weights_format={weights_format}")
     rows = x if keep_num_dims else g.reshape(x, [-1, weights.shape[1]])
+    if x.quantization and not weights.is_constant:
+        y = g.matmul(rows, g.transpose(weights, [1, 0]))
+        if bias and any(g.ints(bias)):
+            y = g.add(
+                y, g.weights(bias.data, x.quantization.scale * quantization_of(weights).scale)
+            )
+        return g.activated(g.quantize(y, g.output_quantization), activation)
     return g.activated(_weighted(g, g.fully_connected, rows, weights, bias, bias_type), activation)
 
 

@@ -1,0 +1,183 @@
+"""Ports, state, refusals and damaged files."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import tosa_lower
+from support.tflite_models import Net, mutated, reference_interpreter, varied_net
+from tosa_lower import tflite_schema
+from tosa_lower.errors import Error, FileError, Refused, UsageError
+from tosa_lower.export.tflite import to_bytes
+from tosa_lower.frontends.tflite import supported_operators
+
+INT8 = ("int8", 0.1, 3)
+
+
+def relu(**fields):
+    net = Net()
+    net.op("RELU", [net.input(INT8, [1, 1, 4], **fields)], INT8)
+    return net
+
+
+def test_builtin_names_are_the_schemas():
+    for code, name in tflite_schema.BUILTINS.items():
+        assert getattr(schema.BuiltinOperator, name) == code
+
+
+def test_operator_list():
+    operators = supported_operators()
+    assert operators.keys() <= set(tflite_schema.BUILTINS.values())
+    assert "constant" in operators["RESHAPE"]
+    assert not any("\n" in constraint for constraint in operators.values())
+
+
+def test_no_schema_package_is_imported(tmp_path):
+    path = tmp_path / "model.tflite"
+    path.write_bytes(varied_net().to_bytes())
+    code = "import sys, tosa_lower; tosa_lower.lower(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code, path], text=True).split()
+    assert not {"onnx", "ethosu", "ai_edge_litert"} & set(modules)
+
+
+def test_ports():
+    net = Net()
+    x = net.input("float32", [1, 4], name="serving_default_x:0")
+    stored = net.op("QUANTIZE", [x], ("uint8", 0.5, 7))
+    net.graph.outputs = [net.op("DEQUANTIZE", [stored], "float32"), stored, stored, x]
+    lowered = net.check()
+    assert [port.name for port in lowered.outputs] == ["t2", "t1", "t1_2", "serving_default_x:0"]
+    assert (lowered.outputs[1].scale, lowered.outputs[1].zero_point) == (0.5, 7)
+
+
+def test_float_ports_are_dropped_for_a_target():
+    net = Net()
+    y = net.op("RELU", [net.op("QUANTIZE", [net.input("float32", [1, 4])], INT8)], INT8)
+    net.op("DEQUANTIZE", [y], "float32")
+    lowered = tosa_lower.lower(net.to_bytes(), target="ethos-u55-128")
+    assert {(port.dtype, port.zero_point) for port in lowered.inputs + lowered.outputs} == {
+        ("int8", 3)
+    }
+
+
+@pytest.mark.parametrize("name", ["", "same"])
+def test_missing_and_repeated_names(name):
+    net = Net()
+    net.op("ADD", [net.input(INT8, [4]), net.input(INT8, [4])], INT8, "Add")
+    for tensor in net.graph.tensors:
+        tensor.name = name
+    lowered = net.check()
+    assert len({port.name for port in lowered.inputs + lowered.outputs}) == 3
+
+
+def test_dynamic_shapes():
+    assert "taken as 1" in relu(shapeSignature=[-1, 1, 4]).check().notes[0]
+    net = relu(shapeSignature=[-1, -1, 4])
+    with pytest.raises(Refused, match="--input-shape t0=N,N,4"):
+        net.check()
+    with pytest.raises(UsageError, match="does not fit"):
+        net.check(input_shapes={"t0": (2, 3, 5)})
+    assert net.check(input_shapes={"t0": (2, 3, 4)}).outputs[0].shape == (2, 3, 4)
+
+
+def test_constants_after_the_flatbuffer():
+    net, values = Net(), np.arange(4, dtype="float32")
+    net.op("ADD", [net.input("float32", [4]), net.constant(values, "float32")], "float32", "Add")
+    buffer = net.model.buffers[-1]
+    buffer.data, buffer.offset, buffer.size = None, 1024, values.nbytes
+    lowered = tosa_lower.lower(net.to_bytes().ljust(1024, b"\0") + values.tobytes())
+    np.testing.assert_array_equal(*lowered.run([values]).values(), 2 * values)
+
+
+def streaming(initial):
+    """Outputs the last three inputs."""
+    net = Net()
+
+    def handle():
+        return net.op("VAR_HANDLE", [], "resource", "VarHandle", container="", sharedName="past")
+
+    main, net.graph = net.graph, net.subgraph()
+    net.op("ASSIGN_VARIABLE", [handle(), net.constant([initial] * 2, INT8)], INT8, results=0)
+    net.graph = main
+    net.op("CALL_ONCE", [], INT8, "CallOnce", results=0, initSubgraphIndex=1)
+    variable = handle()
+    parts = [net.op("READ_VARIABLE", [variable], INT8, shape=[2]), net.input(INT8, [1])]
+    window = net.op("CONCATENATION", parts, INT8, "Concatenation", shape=[3])
+    net.op(
+        "ASSIGN_VARIABLE", [variable, net.op("SLICE", [window, [1], [2]], INT8)], INT8, results=0
+    )
+    net.graph.outputs = [window]
+    return net.to_bytes()
+
+
+def test_variables_become_ports():
+    data = streaming(initial=3)
+    interpreter, compiled = reference_interpreter(data), tosa_lower.compile(data, "ethos-u55-128")
+    interpreter.allocate_tensors()
+    (x,), (y,) = interpreter.get_input_details(), interpreter.get_output_details()
+    past = np.int8([3, 3])
+    for value in np.int8([[10], [20], [30], [40]]):
+        interpreter.set_tensor(x["index"], value)
+        interpreter.invoke()
+        results = compiled.run({x["name"]: value, "past": past})
+        np.testing.assert_array_equal(results[y["name"]], interpreter.get_tensor(y["index"]))
+        past = results["past:next"]
+
+
+def test_variable_with_another_start_is_refused():
+    with pytest.raises(Refused, match="constant zero"):
+        tosa_lower.lower(streaming(initial=9))
+
+
+def test_every_offender_is_named():
+    net = Net()
+    x, shape = net.input(INT8, [4, 4]), net.input("int32", [2])
+    weights = net.constant(np.eye(4), ("int8", 0.1, 0))
+    custom = net.op("TFLite_Detection_PostProcess", [x], INT8, shape=[4, 4])
+    shuffled = net.op("FULLY_CONNECTED", [custom, weights], INT8, "FullyConnected", weightsFormat=1)
+    newer = net.op("FULLY_CONNECTED", [x, weights], INT8, "FullyConnected", quantSpec=[1])
+    fused = net.op("ADD", [x, x], INT8, "Add", fusedActivationFunction=4)
+    foreign = net.op("ADD", [x, x], INT8, "Mul")
+    dynamic = net.op("RESHAPE", [x, shape], INT8)
+    text = net.op("UNIQUE", [x], "string")
+    sparse = net.constant([1], INT8, sparsity=schema.SparsityParametersT())
+    net.op("RELU", [text], INT8)
+    net.graph.outputs = [shuffled, newer, fused, foreign, dynamic, net.op("RELU", [sparse], INT8)]
+    with pytest.raises(Refused) as refusal:
+        tosa_lower.lower(net.to_bytes())
+    assert {problem.sources[0]: problem.found for problem in refusal.value.problems} == {
+        f"t{custom}": "TFLite_Detection_PostProcess",
+        f"t{shuffled}": "weights_format=1",
+        f"t{newer}": "option field 5",
+        f"t{fused}": "fused_activation_function=4",
+        f"t{foreign}": "options of type 21",
+        f"t{dynamic}": "an input computed at run time",
+        f"t{text}": "UNIQUE",
+        f"t{net.graph.outputs[-1]}": f"sparse 't{sparse}'",
+    }
+
+
+def test_a_compiled_model_says_so():
+    program = tosa_lower.compile(relu().to_bytes(), "ethos-u55-128").program
+    with pytest.raises(FileError, match="compiled for an Ethos-U already"):
+        tosa_lower.lower(to_bytes(program))
+
+
+def test_a_truncated_file_is_named(tmp_path):
+    path = tmp_path / "half.tflite"
+    path.write_bytes(varied_net().to_bytes()[:900])
+    with pytest.raises(FileError, match=r"half\.tflite: .* damaged"):
+        tosa_lower.lower(path)
+
+
+def test_mutated_files_lower_or_give_a_message():
+    data, messages = varied_net().to_bytes(), 0
+    for seed in range(300):
+        try:
+            assert tosa_lower.lower(mutated(data, seed)).tosa
+        except Error:
+            messages += 1
+    assert 50 < messages < 300
