@@ -6,12 +6,16 @@ from tosa_lower.graph.passes.boundaries import hoist_quantize, quantized_ports, 
 from tosa_lower.graph.passes.chains import tabulate
 from tosa_lower.graph.passes.integer import make_integer
 from tosa_lower.graph.passes.layout import Permutations, propagate_layout
+from tosa_lower.graph.passes.masks import integer_masks
+from tosa_lower.graph.passes.normalization import recognise_normalization
 from tosa_lower.graph.passes.permuted_weights import fold_transposes
 
 ARITHMETIC_PASSES = (
     sink_dequantize,
+    recognise_normalization,
     hoist_quantize,
     tabulate,
+    integer_masks,
     fold_affine,
     hoist_quantize,
     make_integer,

@@ -11,6 +11,7 @@ from tosa_lower.frontends.onnx.importer import WELL_FORMED, Importer
 from tosa_lower.frontends.onnx.operators import pointwise
 from tosa_lower.frontends.onnx.operators.activations import log1p, polynomial
 from tosa_lower.frontends.onnx.operators.common import data_type, widened
+from tosa_lower.frontends.onnx.operators.division import residual
 from tosa_lower.graph import Tensor
 from tosa_lower.graph.tensor import BOOL
 
@@ -145,19 +146,3 @@ def _remainder(g: Importer, a: Tensor, b: Tensor) -> Tensor:
     rest = g.select(_is_negative(g, rest), g.add(rest, b), rest)
     rest = g.select(g.binary("greater", _WHOLE_QUOTIENT, times), rest, math.nan)
     return g.select(g.binary("greater", b, a), a, rest)
-
-
-def residual(g: Importer, a: Tensor, quotient: Tensor, b: Tensor) -> Tensor:
-    """`a - quotient * b` without rounding the product: Dekker's method, for float32."""
-
-    def halves(x: Tensor) -> tuple[Tensor, Tensor]:
-        spread = g.mul(x, 2**12 + 1)
-        high = g.sub(spread, g.sub(spread, x))
-        return high, g.sub(x, high)
-
-    product, parts = g.mul(quotient, b), halves(b)
-    lost = product
-    for left in halves(quotient):
-        for right in parts:
-            lost = g.sub(lost, g.mul(left, right))
-    return g.add(g.sub(a, product), lost)
