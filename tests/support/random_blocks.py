@@ -82,6 +82,17 @@ class RandomBlocks(Blocks):
         options |= self.pick({}, {}, {"weights": (1, 1)}, {"weight_zero_point": self.zero(INT8)})
         return self.finished(self.conv(x, depth, kernel, stride, dilation, pad, **options), x.dtype)
 
+    def step_grouped(self, x):
+        x, depth, ending = self.image(x), self.between(1, 5), self.ending(x.dtype)
+        options = {"pad": (1, 1, 1, 1), "zero_point": self.zero(x.dtype)}
+        parts = [
+            self.requantize(
+                self.conv(self.narrow(x, 3, start, depth), 3, (3, 2), **options), x.dtype, **ending
+            )
+            for start in range(self.pick(0, 1), min(x.shape[3], 24) - depth + 1, depth)
+        ]
+        return self.concat(parts, 3) if parts else x
+
     def step_dense(self, x):
         x = self.reshape(x, self.pick((1, 1, 1, x.size), (-1, 1, 1, x.shape[-1])))
         return self.finished(self.conv(x, 5, zero_point=self.zero(x.dtype)), x.dtype)

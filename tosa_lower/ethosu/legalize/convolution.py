@@ -7,18 +7,18 @@ import numpy as np
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.legalize import pieces, rules
 from tosa_lower.ethosu.legalize.copying import channel_span
+from tosa_lower.ethosu.legalize.folding import LANES
 from tosa_lower.ethosu.legalize.node import Lowering, Node
 from tosa_lower.ethosu.legalize.pieces import Sweep
 from tosa_lower.ethosu.legalize.plans import Filter, Plan, cheapest, is_legal
-from tosa_lower.ethosu.legalize.stage import adding
+from tosa_lower.ethosu.legalize.stage import Stage, adding
 from tosa_lower.ethosu.legalize.stored import Stored, bounds_of, within
-from tosa_lower.ethosu.legalize.tensors import Padded, Tensor, packed
+from tosa_lower.ethosu.legalize.tensors import Padded, Tensor, joined, packed
 from tosa_lower.ethosu.legalize.windows import Sweeps, planned, slide, weighted
 from tosa_lower.ethosu.operations import PoolKind, Upscale
 from tosa_lower.ports import Array
+from tosa_lower.tosa.ir import DType
 
-_LANES = 8
-"""A convolution takes no longer for this many input channels than for one."""
 _MOST_SPREAD = 4
 """Reading unused channels beats copying the used ones, up to this many times as many."""
 
@@ -50,10 +50,14 @@ def _weights(node: Node) -> Array:
 
 
 def _biased(node: Node, sums: Tensor) -> Tensor:
+    return sums.then(_bias(node), node.dtype)
+
+
+def _bias(node: Node) -> Stage:
     bias = node.data(2)
     limit = 1 << (limits.BIAS_BITS - 1)
     rules.BIAS.require(within(bounds_of(bias), (-limit, limit - 1)), bounds_of(bias))
-    return sums.then(adding(bias), node.dtype)
+    return adding(bias)
 
 
 def _read_channels(x: Tensor, zero_point: int, weights: Array) -> tuple[Stored, Array]:
@@ -119,12 +123,33 @@ def conv2d(node: Node) -> Tensor:
     return _biased(node, _convolve(x, node.number(3), Filter(weights), sweeps))
 
 
+def grouped_conv2d(node: Node) -> Tensor:
+    """Thin groups run several at a time, in the lanes that each alone would leave idle."""
+    x, weights, (*_, depth) = node.tensor(), _weights(node), node["extent"]
+    for axis, start in enumerate(node["origin"][:3]):
+        x = x.take(axis, range(start, start + node["extent"][axis]))
+    x, count, parts = x.shared(), len(weights) // node["groups"], []
+    sweeps = sweeps_of(x, node.shape[1:3], weights.shape[1:3], node)
+    for first in range(0, node["groups"], LANES // depth):
+        groups = min(LANES // depth, node["groups"] - first)
+        outputs = range(first * count, (first + groups) * count)
+        diagonal = np.eye(groups, dtype=np.int8).repeat(count, 0).repeat(depth, 1)
+        kernel = Filter(np.tile(weights[outputs], groups) * diagonal[:, np.newaxis, np.newaxis])
+        start = node["origin"][3] + first * depth
+        inputs = x.take(3, range(start, start + groups * depth))
+        sums = _convolve(inputs, node.number(3), kernel, sweeps).then(
+            _bias(node).channels(outputs), DType.INT48
+        )
+        parts.append(sums.then(node["stage"].channels(outputs), node.dtype))
+    return joined(parts, 3)
+
+
 def depthwise_conv2d(node: Node) -> Tensor:
     x, weights = node.tensor(), _weights(node)
     height, width, depth, multiplier = weights.shape
     kernel = Filter(weights.reshape(height, width, -1, 1).transpose(2, 0, 1, 3), True)
     owners = np.arange(depth).repeat(multiplier)
-    if multiplier > 1 and depth <= _LANES:
+    if multiplier > 1 and depth <= LANES:
         kernel = Filter(kernel.weights * np.eye(depth, dtype=np.int8)[owners, None, None])
     elif multiplier > 1:
         x = x.take(3, owners)
@@ -193,8 +218,11 @@ def _with_zeros(x: Tensor, zero_point: int, down: int, across: int) -> Tensor:
 
 def affine(node: Node) -> Tensor:
     """A map by channel that `simplify` has fitted to a weight, a bias and a scale."""
-    sums = weighted(node.npu, packed(node.tensor()), node["weights"][:, np.newaxis], True)
-    return sums.then(node["stage"], node.dtype)
+    source, parts = packed(node.tensor()), []
+    for channels, weights, stage in node["fits"]:
+        sums = weighted(node.npu, source.take(-1, channels), weights[:, np.newaxis], True)
+        parts.append(sums.then(stage, node.dtype))
+    return joined(parts, len(node.shape) - 1)
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -202,5 +230,6 @@ LOWERINGS: dict[str, Lowering] = {
     "CONV2D": conv2d,
     "CONV3D": conv3d,
     "DEPTHWISE_CONV2D": depthwise_conv2d,
+    "GROUPED_CONV2D": grouped_conv2d,
     "TRANSPOSE_CONV2D": transpose_conv2d,
 }

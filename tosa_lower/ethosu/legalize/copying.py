@@ -1,14 +1,14 @@
 """Any stored tensor, through any stage, to any strided place: the fallback under every fusion."""
 
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from math import prod
 
 import numpy as np
 
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.legalize import kernels
-from tosa_lower.ethosu.legalize.folding import fold
+from tosa_lower.ethosu.legalize.folding import LANES, fold
 from tosa_lower.ethosu.legalize.npu import Npu
 from tosa_lower.ethosu.legalize.stage import (
     BYTES,
@@ -20,6 +20,7 @@ from tosa_lower.ethosu.legalize.stage import (
     Stage,
     adding,
     output,
+    scaled,
 )
 from tosa_lower.ethosu.legalize.stored import (
     Run,
@@ -32,6 +33,9 @@ from tosa_lower.ethosu.legalize.stored import (
 from tosa_lower.ethosu.operations import ElementwiseKind, Scale, Upscale, Window
 from tosa_lower.ports import Array
 
+_RUNS_A_SHIFT = 4
+_FEWEST_COLUMNS = 32
+"""Below this, fetching the weights of a transposing convolution takes longer than it saves."""
 _MOST_PICK_WEIGHTS = 1 << 16
 """A convolution that picks channels has nearly all weights zero, but they still take flash."""
 
@@ -39,9 +43,8 @@ _MOST_PICK_WEIGHTS = 1 << 16
 def copy(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
     if not source.axes:
         source, place = source.split((1,)), place.split((1,))
-    if source.itemsize < 4 and (
-        _upscale(npu, source, stage, place) or _pick_channels(npu, source, stage, place)
-    ):
+    shortcuts = (_upscale, _pick_channels, _interleave) if source.itemsize < 4 else ()
+    if any(shortcut(npu, source, stage, place) for shortcut in shortcuts):
         return
     if not stage.is_uniform and not (source.is_packed and place.is_packed):
         _repack(npu, source, stage, place)
@@ -132,10 +135,27 @@ def _scale_in_steps(npu: Npu, source: Stored, stage: Stage, place: Stored) -> No
         source = copied(npu, source, adding(stage.bias), 4)
         copy(npu, source, replace(stage, bias=IDENTITY.bias), place)
         return
-    start = 0
-    for _, run in groupby(stage.shift.tolist()):
-        part = range(start, start := start + len(list(run)))
-        copy(npu, source.take(-1, part), stage.channels(part), place.take(-1, part))
+    # One shift serves all channels of an operation. Either take neighbours that share one, or
+    # take all channels for each shift, with the others multiplied by zero, and add the results.
+    runs = [len(list(run)) for _, run in groupby(stage.shift.tolist())]
+    first, *shifts = np.unique(stage.shift).tolist()
+    if len(runs) <= _RUNS_A_SHIFT * (len(shifts) + 1):
+        for start, stop in pairwise([0, *accumulate(runs)]):
+            part = range(start, stop)
+            copy(npu, source.take(-1, part), stage.channels(part), place.take(-1, part))
+        return
+
+    def product(shift: int) -> Stored:
+        only = np.where(stage.shift == shift, stage.multiplier, 0)
+        return copied(npu, source, scaled(only, shift, stage.double), 4)
+
+    total = product(first)
+    for shift in shifts:
+        is_last = shift == shifts[-1]
+        end = output(stage, place) if is_last else _plain(npu.allocate(source.shape, 4))
+        assert end is not None
+        kernels.elementwise(npu, ElementwiseKind.ADD, total, product(shift), end)
+        total = end.ofm
 
 
 def _look_up_in_steps(npu: Npu, source: Stored, stage: Stage, place: Stored) -> None:
@@ -197,6 +217,26 @@ def _pick_channels(npu: Npu, source: Stored, stage: Stage, place: Stored) -> boo
     if not (pays and span.is_strided and end and picks.size * depth <= _MOST_PICK_WEIGHTS):
         return False
     kernels.weigh(npu, span, np.eye(depth, dtype=np.int8)[picks], False, stage, end)
+    return True
+
+
+def _interleave(npu: Npu, source: Stored, stage: Stage, place: Stored) -> bool:
+    """A few planes to channels-last, by a convolution whose taps are the planes."""
+    depth, pixels = source.shape[-1], prod(source.shape[:-1])
+    columns = pixels // LANES
+    if source.has_channels or depth > LANES or not _FEWEST_COLUMNS <= columns <= limits.DIMENSION:
+        return False
+    planes, result = source.reshape((pixels, depth)), place.reshape((pixels * depth,))
+    end = result and result.is_packed and stage.is_uniform and output(stage, result)
+    if not (end and planes and planes.is_strided and planes.strides[0] == 1):
+        return False
+    ifm = planes.over([planes.axes[1], Run(columns, LANES), Run(LANES, 1)])
+    ofm = end.ofm.over([Run(1, 0), Run(columns, LANES * depth), Run(LANES * depth, 1)])
+    picks = np.eye(LANES * depth, dtype=np.int8).reshape(-1, LANES, 1, depth)
+    weights = npu.shared(picks.transpose(0, 3, 2, 1))
+    kernels.convolution(npu, ifm, ofm, Window((depth, 1)), weights, False, stage, end)
+    if rest := range(columns * LANES, pixels):
+        copy(npu, planes.take(0, rest), stage, place.split((pixels, depth)).take(0, rest))
     return True
 
 

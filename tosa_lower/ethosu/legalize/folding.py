@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.legalize.stored import Run, Stored
 
-_LANES = 8
+LANES = 8
 """A map with fewer channels than this leaves lanes of every micro-block idle."""
 
 
@@ -82,9 +82,9 @@ def _take_channels(loops: list[_Loop], guide: Stored, count: int) -> _Loop:
         return _Loop(1, (1,) * count)
     run = loops.pop()
     _, width, depth = guide.storage.shape
-    if depth < _LANES:
+    if depth < LANES:
         row = width * depth
-        depth = next((lanes for lanes in (2 * _LANES, _LANES) if row % lanes == 0), row)
+        depth = next((lanes for lanes in (2 * LANES, LANES) if row % lanes == 0), row)
     if len(loops) < 2 and run.size > depth and run.size % depth == 0:
         pixels, run = run.split(depth)
         loops.append(pixels)
@@ -105,12 +105,12 @@ def _plane(loops: list[_Loop], maps: Sequence[Stored], guide: int) -> list[_Loop
 
 
 def _adopt_rows(result: Stored) -> None:
-    """A buffer with no rows of its own takes those of the operation that fills it."""
+    """A buffer that is no image takes the rows of the operation that fills it."""
     storage = result.storage
     height, width, depth = result.shape
     is_whole = height * width * depth == prod(storage.shape)
     is_dense = result.strides[:2] == (width * depth, depth)
-    if is_whole and is_dense and storage.shape[0] == 1 and not storage.is_used:
+    if is_whole and is_dense and height > 1 and 1 in storage.shape[:2] and not storage.is_used:
         storage.shape = (height, width, depth)
 
 

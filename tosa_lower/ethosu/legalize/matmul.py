@@ -22,12 +22,12 @@ from tosa_lower.ethosu.legalize.stored import Bounds, Stored, within
 from tosa_lower.ethosu.legalize.tensors import (
     Computed,
     Finish,
-    Joined,
     Tensor,
     Work,
     bounded,
     constant,
     deferred,
+    joined,
     type_of,
 )
 from tosa_lower.ethosu.operations import ElementwiseKind as Kind
@@ -76,7 +76,7 @@ def _by_constant(a: Tensor, a_zero: int, b: Tensor, b_zero: int) -> Tensor | Non
         return multiply_by(a, a_zero, weights[0])
     a = a.shared()
     batches = [a.take(0, range(index, index + 1)) for index in range(len(weights))]
-    return Joined([multiply_by(x, a_zero, w) for x, w in zip(batches, weights, strict=True)], 0)
+    return joined([multiply_by(x, a_zero, w) for x, w in zip(batches, weights, strict=True)], 0)
 
 
 def _dot_products(rows: Tensor, columns: Tensor) -> Tensor:
@@ -99,8 +99,8 @@ def _dot_products(rows: Tensor, columns: Tensor) -> Tensor:
 
     def make(finish: Finish) -> Tensor:
         parts = [range(height)[start : start + step] for start in range(0, height, step)]
-        images = [Joined([block(finish, n, part) for part in parts], 1) for n in range(batch)]
-        return Joined(images, 0)
+        images = [joined([block(finish, n, part) for part in parts], 1) for n in range(batch)]
+        return joined(images, 0)
 
     return deferred(rows.npu, (batch, height, width), DType.INT32, bounds, make)
 
@@ -149,7 +149,7 @@ def gather(node: Node) -> Tensor:
         return values.take(1, indices[0])
     values = values.shared()
     batches = (values.take(0, range(index, index + 1)) for index in range(len(indices)))
-    return Joined([batch.take(1, row) for batch, row in zip(batches, indices, strict=True)], 0)
+    return joined([batch.take(1, row) for batch, row in zip(batches, indices, strict=True)], 0)
 
 
 def scatter(node: Node) -> Tensor:

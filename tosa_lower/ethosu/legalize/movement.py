@@ -3,11 +3,11 @@
 import numpy as np
 
 from tosa_lower.ethosu.legalize.node import Lowering, Node
-from tosa_lower.ethosu.legalize.tensors import Joined, Padded, Tensor
+from tosa_lower.ethosu.legalize.tensors import Padded, Tensor, joined
 
 
 def concat(node: Node) -> Tensor:
-    return Joined([node.tensor(index) for index in range(len(node.operator.inputs))], node["axis"])
+    return joined([node.tensor(index) for index in range(len(node.operator.inputs))], node["axis"])
 
 
 def pad(node: Node) -> Tensor:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from tosa_lower.ethosu.legalize.evaluate import POINTWISE, evaluate, rescale_stage
-from tosa_lower.ethosu.legalize.stage import INT32, Stage
+from tosa_lower.ethosu.legalize.folding import LANES
+from tosa_lower.ethosu.legalize.stage import INT32, Stage, rescaling, scaled
 from tosa_lower.ports import Array
 from tosa_lower.rescale.tables import FRACTION_BITS
 from tosa_lower.tosa.ir import DType, Operator, Value
@@ -29,6 +30,8 @@ class Patterns:
             found = self._interpolation(operator) or self._lift(operator)
         elif operator.op == "CAST":
             found = self._narrow_concat(operator)
+        elif operator.op == "CONCAT":
+            found = self._grouped_convolution(operator)
         elif operator.op == "LOGICAL_LEFT_SHIFT":
             found = self._normalisation(operator)
         elif operator.op.startswith("REDUCE_"):
@@ -48,7 +51,7 @@ class Patterns:
             or rescale.attributes["output_unsigned"]
         ):
             return None
-        data = [each for value in rescale.inputs[1:] if (each := self._data(value)) is not None]
+        data = self._constants(rescale)
         return rescale_stage(rescale, data) if data[0].size == 1 and not data[-1].any() else None
 
     def _interpolation(self, rescale: Operator) -> Operator | None:
@@ -102,6 +105,70 @@ class Patterns:
             else:
                 return None
         return replace(concat, inputs=tuple(parts), outputs=cast.outputs)
+
+    def _grouped_convolution(self, concat: Operator) -> Operator | None:
+        """Convolutions of successive channels of one tensor, each rescaled, side by side."""
+        groups = [self._group(value) for value in concat.inputs]
+        chains = [chain for chain in groups if chain]
+        if concat.attributes["axis"] != 3 or len(chains) < len(groups):
+            return None
+        depth = chains[0][0].output.shape[3]
+        if (
+            depth * 2 > LANES
+            or len({self._form(*each, i * depth) for i, each in enumerate(chains)}) > 1
+        ):
+            return None
+        slice_, convolution, _ = chains[0]
+        stages = [rescale_stage(rescale, self._constants(rescale)) for *_, rescale in chains]
+        count = convolution.output.shape[3]
+        multiplier, shift, bias = (
+            np.concatenate([np.resize(each, count) for each in arrays])
+            for arrays in (
+                [stage.multiplier for stage in stages],
+                [stage.shift for stage in stages],
+                [self._constants(each)[1] for _, each, _ in chains],
+            )
+        )
+        weights = np.concatenate([self._constants(each)[0] for _, each, _ in chains])
+        scale = scaled(multiplier, shift, any(stage.double for stage in stages))
+        zero_point = int(self._constants(chains[0][2])[3].item())
+        fused = _fused(
+            "GROUPED_CONV2D",
+            [*(each for chain in chains for each in chain), concat],
+            **convolution.attributes,
+            origin=self._constants(slice_)[0].tolist(),
+            extent=slice_.output.shape,
+            groups=len(chains),
+            stage=rescaling(scale, 0, zero_point, concat.output.dtype.limits),
+        )
+        constants = [Value(each.shape, DType.INT48, each) for each in (weights, bias)]
+        return replace(fused, inputs=(*fused.inputs, *constants, *convolution.inputs[3:]))
+
+    def _group(self, value: Value) -> list[Operator] | None:
+        chain: list[Operator] = []
+        for op in ("RESCALE", "CONV2D", "SLICE"):
+            step = self._made_by(op, value)
+            if (
+                not step
+                or self._uses[value] > 1
+                or len(self._constants(step)) < len(step.inputs) - 1
+            ):
+                return None
+            chain.insert(0, step)
+            value = step.inputs[0]
+        return chain if chain[-1].output.dtype.bits < 32 else None
+
+    def _form(self, slice_: Operator, conv: Operator, rescale: Operator, start: int) -> object:
+        """What all groups must have in common."""
+        origin = self._constants(slice_)[0] - (0, 0, 0, start)
+        zero_points = (*self._constants(conv)[2:], self._constants(rescale)[3])
+        geometry = (tuple(conv.attributes[name]) for name in ("pad", "stride", "dilation"))
+        shapes = slice_.output.shape, conv.inputs[1].shape
+        numbers = np.concatenate([origin, *zero_points]).tolist()
+        return slice_.inputs[0], *shapes, *geometry, *numbers, rescale.attributes["rounding_mode"]
+
+    def _constants(self, operator: Operator) -> list[Array]:
+        return [data for value in operator.inputs[1:] if (data := self._data(value)) is not None]
 
     def _normalisation(self, shift: Operator) -> Operator | None:
         """Bounds alone cannot show that `x << (clz(x) - 1)` keeps all its bits."""

@@ -12,11 +12,11 @@ from tosa_lower.ethosu.legalize.stage import IDENTITY, Stage, output, rescaling,
 from tosa_lower.ethosu.legalize.stored import Stored
 from tosa_lower.ethosu.legalize.tensors import (
     Computed,
-    Joined,
     Padded,
     Tensor,
     Work,
     bounded,
+    joined,
     packed,
 )
 from tosa_lower.ethosu.legalize.windows import Sweeps, ones, slide
@@ -62,7 +62,7 @@ def avg_pool2d(node: Node) -> Tensor:
         return sums.then(rescaling(divide, 0, zero_point, node.dtype.limits), node.dtype)
 
     down, across = map(_regions, sweeps)
-    return Joined([Joined([region(y, x) for x in across], 2) for y in down], 1)
+    return joined([joined([region(y, x) for x in across], 2) for y in down], 1)
 
 
 def _reciprocal(count: int) -> Stage:

@@ -145,6 +145,8 @@ def extreme(x: Tensor, axes: Sequence[int], kind: Kind = Kind.MAX) -> Tensor:
         return x
     innermost = _is_innermost(x.shape, axes)
     pools = prod(shape) < _MANY_PIXELS if innermost else prod(shape[axes[-1] :]) <= limits.DIMENSION
+    if kind is Kind.MAX and x.itemsize < 4 and innermost and not pools:
+        return _largest_channel(_as_rows(x, axes)).reshape(shape)
     if kind is Kind.MIN or x.itemsize == 4 or not pools:
         return reduce(lambda each, axis: _knock_out(each, axis, kind), axes, x)
     if innermost:
@@ -167,13 +169,33 @@ def _across_lanes(x: Tensor) -> Tensor:
     return maxima(x.at(overlapping), sweeps).reshape((count, depth))
 
 
+def _largest_channel(x: Tensor) -> Tensor:
+    """Row by row, so that it can be striped. Pools read whole rows, and so beat halving."""
+    *outer, width, depth = (1, *x.shape)
+    height = prod(outer)
+    while depth > 1:
+        parts = next((each for each in (3, 2) if depth % each == 0), 0)
+        if parts:
+            depth //= parts
+            sweeps = Sweep(height, height), Sweep(width * parts, width, parts, parts)
+            x = maxima(x.shared().reshape((1, height, width * parts, depth)), sweeps)
+        else:
+            half = (depth + 1) // 2
+            kept = half + half % 2 if half % 3 else half
+            x, depth = _overlaid(x, len(x.shape) - 1, kept, Kind.MAX), kept
+    return x
+
+
+def _overlaid(x: Tensor, axis: int, kept: int, kind: Kind) -> Tensor:
+    """The first `kept` elements against the last, which may be some of the same."""
+    x, size = x.shared(), x.shape[axis]
+    first, second = x.take(axis, range(kept)), x.take(axis, range(size - kept, size))
+    return binary(kind, first, second).then(IDENTITY, x.dtype)
+
+
 def _knock_out(x: Tensor, axis: int, kind: Kind) -> Tensor:
-    """Halves the axis again and again. The halves of an odd length share an element."""
     while (size := x.shape[axis]) > 1:
-        half = (size + 1) // 2
-        x = x.shared()
-        first, second = x.take(axis, range(half)), x.take(axis, range(size - half, size))
-        x = binary(kind, first, second).then(IDENTITY, x.dtype)
+        x = _overlaid(x, axis, (size + 1) // 2, kind)
     return x
 
 

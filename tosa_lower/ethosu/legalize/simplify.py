@@ -159,9 +159,8 @@ class _Simplifier:
             and operator.inputs[0].dtype.bits == 32
         ):
             sums = np.broadcast_to(inputs[0], values.shape)
-            if fitted := affine.fit(sums, rescale_stage(operator, inputs[1:])):
-                attributes = {"weights": fitted[0], "stage": fitted[1]}
-                return Operator("AFFINE", (anchor,), (result,), attributes, sources)
+            if fits := affine.fit(sums, rescale_stage(operator, inputs[1:])):
+                return Operator("AFFINE", (anchor,), (result,), {"fits": fits}, sources)
         return None
 
 

@@ -17,6 +17,7 @@ from tosa_lower.ports import Array, Shape
 
 Bounds = tuple[int, int]
 """The least and the greatest value."""
+_LONGEST_ROW = 8192
 
 
 def type_bounds(itemsize: int, signed: bool = True) -> Bounds:
@@ -71,6 +72,20 @@ def _axis(offsets: Array) -> Axis:
     return Run(offsets.size, int(steps[0]) if steps.size else 0)
 
 
+def _buffer_shape(shape: Shape) -> Hwc:
+    """An image keeps its axes. Vectors lie side by side, unless they are worth striping."""
+    *rows, width, depth = (1, 1, *shape)
+    if len(shape) == 4 and shape[1:3] == (1, 1):
+        rows, width = [], shape[0]
+    elif len(shape) > 3:
+        return prod(rows), width, depth
+    return (
+        (prod(rows), width, depth)
+        if width * depth <= _LONGEST_ROW
+        else (prod(rows) * width, 1, depth)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Stored:
     """Stands for the values in memory minus `zero_point`."""
@@ -83,8 +98,7 @@ class Stored:
 
     @classmethod
     def dense(cls, name: str, shape: Shape, itemsize: int, data: Array | None = None) -> "Stored":
-        *rows, width, depth = (1, 1, *shape)
-        storage = Storage(name, (prod(rows), width, depth), itemsize, data)
+        storage = Storage(name, _buffer_shape(shape), itemsize, data)
         axes = (Run(size, prod(shape[axis + 1 :])) for axis, size in enumerate(shape))
         return cls(storage, 0, tuple(axes))
 

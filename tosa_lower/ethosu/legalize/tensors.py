@@ -337,7 +337,11 @@ class _Rearranged(Tensor):
             self.write(place, "a transpose or reshape")
 
 
-class Joined(Tensor):
+def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return _Joined(parts, axis) if len(parts) > 1 else parts[0]
+
+
+class _Joined(Tensor):
     """A concatenation."""
 
     def __init__(self, parts: Sequence[Tensor], axis: int) -> None:
@@ -352,7 +356,7 @@ class Joined(Tensor):
     def _absorb(self, step: Stage, dtype: DType) -> Tensor | None:
         if not step.is_uniform or itemsize_of(dtype) > self.itemsize:
             return None
-        return Joined([part.then(step, dtype) for part in self._parts], self._axis)
+        return _Joined([part.then(step, dtype) for part in self._parts], self._axis)
 
     def _write(self, place: Stored) -> None:
         start = 0
