@@ -8,9 +8,10 @@ from tosa_lower.ethosu.emit.stream import emit
 from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.operations import Buffer, Network, Operation
-from tosa_lower.ethosu.schedule.draft import Progress
+from tosa_lower.ethosu.schedule.finish import Progress, finish
+from tosa_lower.ethosu.schedule.goal import DoesNotFit, Goal
 from tosa_lower.ethosu.schedule.result import Allocation, Point, Run
-from tosa_lower.ethosu.schedule.search import DoesNotFit, Goal, Search
+from tosa_lower.ethosu.schedule.search import Search
 from tosa_lower.ports import Port
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def compile_network(
     network: Network, target: Target, goal: Goal = _FASTEST, progress: Progress | None = None
 ) -> Compilation:
     search = Search(network, target)
-    schedule = search.schedule(goal, progress)
+    schedule = finish(search.draft(goal), progress)
 
     def placed(ports: Sequence[tuple[Port, Buffer]]) -> tuple[Placement, ...]:
         return tuple(Placement(port, schedule.port_addresses[buffer]) for port, buffer in ports)

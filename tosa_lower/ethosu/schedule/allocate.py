@@ -1,4 +1,8 @@
-"""Addresses for the feature maps of one memory."""
+"""Addresses for the feature maps of one memory.
+
+No packing is smaller than the bytes alive at the peak. A first fit comes close, and whatever
+then sticks out above that peak is placed again together with its neighbours in time.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
@@ -9,9 +13,14 @@ from tosa_lower.ethosu.operations import Buffer
 from tosa_lower.ethosu.schedule.space import Space
 from tosa_lower.ethosu.schedule.storage import Storage
 
-_ATTEMPTS = 40
 _CLOSE_ENOUGH = 1.004
-"""Relative to the bytes alive at the peak, which no placement can beat."""
+_EFFORT = 25
+"""Repairs stop after this many times the work of a first fit."""
+_PRIORITIES: tuple[Callable[[Storage], float], ...] = (
+    lambda storage: -storage.nbytes,
+    lambda storage: storage.start,
+    lambda storage: -storage.nbytes * (storage.stop - storage.start),
+)
 
 
 class Packing(NamedTuple):
@@ -29,64 +38,92 @@ def bytes_alive(storages: Iterable[Storage], moments: int) -> list[int]:
 
 
 def pack(
-    storages: Sequence[Storage],
-    stacked: Iterable[tuple[Buffer, Buffer]],
-    moments: int,
+    storages: Sequence[Storage], stacked: Iterable[tuple[Buffer, Buffer]], moments: int
 ) -> Packing:
-    """Puts each at the lowest free address, in several orders, and keeps the tightest."""
-    peak = max(bytes_alive(storages, moments))
+    """The first of each `stacked` pair is best placed below the second."""
+    ceiling = int(max(bytes_alive(storages, moments)) * _CLOSE_ENOUGH)
     by_buffer = {buffer: storage for storage in storages for buffer in storage.buffers}
     beneath: dict[Storage, list[Storage]] = {}
     for low, high in stacked:
         if low in by_buffer and high in by_buffer:
             beneath.setdefault(by_buffer[high], []).append(by_buffer[low])
+    fits = []
+    for priority in _PRIORITIES:
+        fits.append(_Packer(Space(moments, ceiling), beneath))
+        fits[-1].place(sorted(storages, key=priority))
+        if not fits[-1].excess(storages):
+            return fits[-1].packing()
+    return min(fits, key=lambda packer: packer.excess(storages)).repaired()
 
-    def attempt(order: list[Storage]) -> Packing:
-        space, addresses = Space(moments, peak), dict[Storage, int]()
+
+class _Packer:
+    def __init__(self, space: Space, beneath: dict[Storage, list[Storage]]) -> None:
+        self._space, self._beneath = space, beneath
+        self._addresses: dict[Storage, int] = {}
+        self._chance = Random(0)
+
+    def packing(self) -> Packing:
+        return Packing(dict(self._addresses), max(map(self._end, self._addresses), default=0))
+
+    def excess(self, storages: Iterable[Storage]) -> int:
+        return sum(max(self._end(each) - self._space.nbytes, 0) ** 2 for each in storages)
+
+    def place(self, order: Iterable[Storage], share_high: float = 0) -> None:
+        """Each goes to the lowest free address, or by chance to the highest under the ceiling."""
         for each in order:
-            for storage in (*beneath.get(each, ()), each):
-                if storage not in addresses:
-                    addresses[storage] = space.lowest(storage.tenancies)
-                    space.occupy(addresses[storage], storage.tenancies)
-        ends = (address + _top(storage) for storage, address in addresses.items())
-        return Packing(addresses, max(ends, default=0))
+            for storage in (*self._beneath.get(each, ()), each):
+                if storage not in self._addresses:
+                    high = self._chance.random() < share_high
+                    find = self._space.highest if high else self._space.lowest
+                    self._put(storage, find(storage.tenancies))
 
-    orders = [sorted(storages, key=key, reverse=True) for key in _PRIORITIES]
-    best = current = attempt(orders.pop(0))
-    chance = Random(0)
-    for _ in range(_ATTEMPTS):
-        if best.nbytes <= peak * _CLOSE_ENOUGH:
-            break
-        current = attempt(orders.pop(0) if orders else _shaken(best, chance))
-        best = min(current, best, key=lambda packing: packing.nbytes)
-    return best
+    def repaired(self) -> Packing:
+        storages = sorted(self._addresses, key=lambda storage: storage.start)
+        effort = _EFFORT * sum(map(_work, storages))
+        best, sticking_out = self.packing(), [each for each in storages if self.excess([each])]
+        while sticking_out and effort > 0:
+            moved = self._neighbours(self._chance.choice(sticking_out), storages)
+            effort -= sum(map(_work, moved))
+            if self._move(moved):
+                suspects = dict.fromkeys(sticking_out + moved)
+                sticking_out = [each for each in suspects if self.excess([each])]
+                if max(map(self._end, sticking_out), default=0) < best.nbytes:
+                    best = self.packing()
+        return best
+
+    def _neighbours(self, storage: Storage, storages: list[Storage]) -> list[Storage]:
+        near = [storage]
+        for _ in range(self._chance.choice((1, 1, 2, 3))):
+            start, stop = min(each.start for each in near), max(each.stop for each in near)
+            near = [each for each in storages if each.start < stop and start < each.stop]
+        return near
+
+    def _move(self, storages: list[Storage]) -> bool:
+        """Places them again in a random way, and undoes that if it is worse."""
+        chance, before = self._chance, self.excess(storages)
+        old = self._remove(storages)
+        priority = chance.choice((*_PRIORITIES, lambda _: 0))
+        self.place(sorted(chance.sample(storages, len(storages)), key=priority), chance.random())
+        if self.excess(storages) <= before:
+            return True
+        self._remove(storages)
+        for storage, address in old.items():
+            self._put(storage, address)
+        return False
+
+    def _put(self, storage: Storage, address: int) -> None:
+        self._addresses[storage] = address
+        self._space.occupy(address, storage.tenancies)
+
+    def _remove(self, storages: list[Storage]) -> dict[Storage, int]:
+        removed = {storage: self._addresses.pop(storage) for storage in storages}
+        for storage, address in removed.items():
+            self._space.vacate(address, storage.tenancies)
+        return removed
+
+    def _end(self, storage: Storage) -> int:
+        return self._addresses[storage] + storage.top
 
 
-def _top(storage: Storage) -> int:
-    return max(tenancy.high for tenancy in storage.tenancies)
-
-
-def _duration(storage: Storage) -> int:
-    return storage.tenancies[-1].stop - storage.tenancies[0].start
-
-
-_PRIORITIES: tuple[Callable[[Storage], float], ...] = (
-    lambda storage: storage.nbytes,
-    lambda storage: storage.nbytes * _duration(storage),
-    lambda storage: -storage.tenancies[0].start,
-)
-
-
-def _shaken(packing: Packing, chance: Random) -> list[Storage]:
-    """The same order, but for the highest storage and some of its neighbours going earlier."""
-    order = list(packing.addresses)
-    highest = max(order, key=lambda storage: packing.addresses[storage] + _top(storage))
-    start, stop = highest.tenancies[0].start, highest.tenancies[-1].stop
-    near = [s for s in order if s.tenancies[0].start <= stop and start <= s.tenancies[-1].stop]
-    for storage in (highest, *chance.choices(near, k=2))[
-        chance.randrange(2) : chance.randrange(2, 4)
-    ]:
-        order.remove(storage)
-        others = [order.index(each) for each in near if each is not storage]
-        order.insert(chance.choice(others) if others else 0, storage)
-    return order
+def _work(storage: Storage) -> int:
+    return len(storage.tenancies) + 2

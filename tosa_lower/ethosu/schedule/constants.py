@@ -17,9 +17,9 @@ from tosa_lower.ports import Array
 class Parcel(NamedTuple):
     """The records and weights of some channels, stored together so that one DMA moves them."""
 
-    span: Span
-    record_lengths: tuple[int, ...]
-    weight_lengths: tuple[int, ...]
+    data: bytes = b""
+    record_lengths: tuple[int, ...] = ()
+    weight_lengths: tuple[int, ...] = ()
 
     def streams(self, region: int, address: int) -> Streams:
         spans = []
@@ -30,53 +30,59 @@ class Parcel(NamedTuple):
         return Streams(region, tuple(spans[:cores]), tuple(spans[cores:]))
 
 
-class Constants:
-    """Holds equal bytes once, and encodes the same weights once."""
+class Encoder:
+    """Encodes the same weights once."""
 
     def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
-        self._spans: dict[bytes, Span] = {}
-        self._size = 0
-        self._arrays: dict[int, Span] = {}
         self._encoded: dict[object, tuple[bytes, ...]] = {}
         self._parcels: dict[object, Parcel] = {}
 
-    def to_bytes(self) -> bytes:
-        return b"".join(self._spans)
-
-    def array(self, data: Array) -> Span:
-        """The caller keeps the array alive."""
-        if id(data) not in self._arrays:
-            stored = np.ascontiguousarray(data, data.dtype.newbyteorder("<"))
-            self._arrays[id(data)] = self._add(stored.tobytes())
-        return self._arrays[id(data)]
-
-    def parcel(self, job: Job) -> Parcel | None:
+    def parcel(self, job: Job) -> Parcel:
+        """Empty for a job without records."""
         operation, kernel, channels = job.operation, job.kernel, slice(*job.channels)
         records = records_of(operation)
         if records is None:
-            return None
+            return Parcel()
         tensor = operation.weights if isinstance(operation, Convolution) else None
         depthwise = kernel.kind is Kind.DEPTHWISE
         order = weights.Order(
             job.block.depth, kernel.ifm.itemsize, depthwise, kernel.part_kernel, kernel.dilation
         )
         key = (id(tensor), job.channels, job.turned, order)
+        if tensor is not None and key not in self._encoded:
+            part = tensor[channels].swapaxes(1, 2) if job.turned else tensor[channels]
+            self._encoded[key] = weights.encode(self._accelerator, part, order)
         if (key, records) not in self._parcels:
-            if tensor is not None and key not in self._encoded:
-                part = tensor[channels].swapaxes(1, 2) if job.turned else tensor[channels]
-                self._encoded[key] = weights.encode(self._accelerator, part, order)
-            streams = self._encoded.get(key, ())
             columns = (records.bias, records.multiplier, records.shift)
             packed = weights.pack_records(self._accelerator, *(each[channels] for each in columns))
-            span = self._add(b"".join(packed + streams))
+            streams = self._encoded.get(key, ())
             lengths = (tuple(map(len, each)) for each in (packed, streams))
-            self._parcels[key, records] = Parcel(span, *lengths)
+            self._parcels[key, records] = Parcel(b"".join(packed + streams), *lengths)
         return self._parcels[key, records]
 
-    def _add(self, data: bytes) -> Span:
+
+class Constants:
+    """Holds equal bytes once."""
+
+    def __init__(self) -> None:
+        self._spans: dict[bytes, Span] = {}
+        self._size = 0
+        self._arrays: dict[int, Span] = {}
+
+    def to_bytes(self) -> bytes:
+        return b"".join(self._spans)
+
+    def add(self, data: bytes) -> Span:
         data += bytes(-len(data) % limits.ALIGNMENT)
         if data not in self._spans:
             self._spans[data] = Span(self._size, len(data))
             self._size += len(data)
         return self._spans[data]
+
+    def add_array(self, data: Array) -> Span:
+        """The caller keeps the array alive."""
+        if id(data) not in self._arrays:
+            stored = np.ascontiguousarray(data, data.dtype.newbyteorder("<"))
+            self._arrays[id(data)] = self.add(stored.tobytes())
+        return self._arrays[id(data)]

@@ -1,5 +1,7 @@
 """A plan with its steps unrolled and an address for every feature map."""
 
+import numpy as np
+
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.blocks import ceil_div
 from tosa_lower.ethosu.hw.program import Region
@@ -11,6 +13,7 @@ from tosa_lower.ethosu.schedule.result import Map
 from tosa_lower.ethosu.schedule.space import Space
 from tosa_lower.ethosu.schedule.steps import unroll
 from tosa_lower.ethosu.schedule.storage import Storage, plan_storage
+from tosa_lower.ports import Array
 
 
 class Layout:
@@ -47,6 +50,16 @@ class Layout:
             if start <= peak < stop
         ]
         return sorted(tenants, key=lambda tenant: -tenant[1])
+
+    def overflow(self, ceiling: int) -> Array:
+        """For each node, by how many bytes the SRAM's buffers then pass the ceiling."""
+        overflow = np.zeros(len(self.graph.nodes))
+        for storage, address in self.sram.addresses.items():
+            steps = self.steps[max(storage.start - 1, 0) : storage.stop - 1]
+            if steps and (excess := address + storage.top - ceiling) > 0:
+                nodes = slice(steps[0].group.start, steps[-1].group.stop)
+                overflow[nodes] = np.maximum(overflow[nodes], excess)
+        return overflow
 
     def occupancy(self, budget: int) -> Space:
         """The SRAM with the feature maps in it."""

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tosa_lower.ethosu.hw import blocks, limits
+from tosa_lower.ethosu.hw import limits
+from tosa_lower.ethosu.hw.blocks import round_up, slice_depth
 from tosa_lower.ethosu.hw.kernel import FeatureMap, Kernel
 from tosa_lower.ethosu.hw.registers import Kind, Opcode
 from tosa_lower.ethosu.hw.weights import Order
@@ -85,7 +86,7 @@ def describe(piece: Piece, maps: list[FeatureMap]) -> Kernel:
         window.stride,
         window.dilation,
         window.upscale,
-        part_kernel=kind is Kind.CONV and _suits_part_kernel(operation),
+        part_kernel=suits_part_kernel(operation),
         wide_accumulator=_needs_wide_accumulator(operation, kind),
         table=operation.activation.table is not None,
         rescales_operand=isinstance(operation, Elementwise) and bool(operation.operand_mode),
@@ -101,14 +102,19 @@ def _kind(operation: Operation) -> Kind:
     return Kind.of(Opcode.ELEMENTWISE, operation.kind)
 
 
-def _suits_part_kernel(operation: Operation) -> bool:
-    """Whether that weight order leaves fewer lanes of the array unused."""
-    (height, width), depth = window_of(operation).kernel, operation.ifm.shape[2]
+def lanes(operation: Convolution, part_kernel: bool) -> int:
+    """The weights that one output channel takes in a stream, with the zeros of unused lanes."""
+    _, height, width, depth = operation.weights.shape
     itemsize = operation.ifm.buffer.itemsize
-    taps = blocks.round_up(height * width, Order(0, itemsize, part_kernel=True).tap_group)
-    inputs = blocks.round_up(depth, 8 if depth <= 8 else blocks.slice_depth(itemsize, True))
-    depth_first = height * width * blocks.round_up(depth, blocks.slice_depth(itemsize, False))
-    return bool(taps * inputs < depth_first)
+    taps = round_up(height * width, Order(0, itemsize, operation.depthwise, part_kernel).tap_group)
+    if operation.depthwise:
+        return int(taps)
+    inputs = 8 if part_kernel and depth <= 8 else slice_depth(itemsize, part_kernel)
+    return int(taps * round_up(depth, inputs))
+
+
+def suits_part_kernel(operation: Operation) -> bool:
+    return isinstance(operation, Convolution) and lanes(operation, True) < lanes(operation, False)
 
 
 def _needs_wide_accumulator(operation: Operation, kind: Kind) -> bool:

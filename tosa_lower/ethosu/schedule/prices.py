@@ -122,12 +122,20 @@ class Prices:
             return 0
         return self._weight_bytes(operation, depth) + weights.record_bytes(depth)
 
+    def correct(self, operation: Operation, depth: int, nbytes: int) -> None:
+        """Learns from the real size of so many channels' weights and records."""
+        excess = nbytes - self.load_bytes(operation, depth)
+        if isinstance(operation, Convolution) and excess > 0:
+            count = operation.weights[0].size * depth
+            self._bytes_per_weight[id(operation.weights)] += (excess + 1) / count
+            self._loads.clear()
+
     def _weight_bytes(self, operation: Operation, depth: int) -> int:
         if not isinstance(operation, Convolution):
             return 0
         tensor = operation.weights
         if id(tensor) not in self._bytes_per_weight:
-            self._bytes_per_weight[id(tensor)] = _foresee_compression(tensor)
+            self._bytes_per_weight[id(tensor)] = _foresee_compression(operation)
         nbytes = tensor.size // len(tensor) * depth * self._bytes_per_weight[id(tensor)]
         return int(nbytes) + 2 * limits.ALIGNMENT
 
@@ -190,11 +198,14 @@ class Prices:
         )
 
 
-def _foresee_compression(tensor: Array) -> float:
-    """Bytes for each weight: the codec comes close to the entropy."""
+def _foresee_compression(operation: Convolution) -> float:
+    """Bytes for each weight: the codec comes close to the entropy, the unused lanes included."""
+    tensor = operation.weights
     sample = tensor.flat[:: tensor.size // _SAMPLE | 1].astype(np.intp)
-    counts = np.bincount(sample - sample.min())
-    shares = counts[counts > 0] / len(sample)
-    bits = -float(shares @ np.log2(shares))
-    # Rounding up to half a bit covers the codec's overhead, and lets like layers share prices.
-    return float(np.ceil(2 * bits + 0.5)) / 16
+    counts = np.bincount(np.append(sample, 0) + limits.WEIGHT).astype(float)
+    used = tensor[0].size / pieces.lanes(operation, pieces.suits_part_kernel(operation))
+    counts[limits.WEIGHT] += len(sample) * (1 / used - 1)
+    shares = counts[counts > 0] / counts.sum()
+    bits = -float(shares @ np.log2(shares)) / used
+    # Rounding up covers the codec's overhead, and lets like layers share their prices.
+    return float(np.ceil(4 * bits + 1)) / 32

@@ -1,63 +1,53 @@
-"""The frontier between SRAM and cycles, and the point on it that a goal asks for."""
+"""The frontier between SRAM and cycles, and the point on it that a goal asks for.
+
+Each stage foresees the next only roughly, so several plans are laid out and drafted, and only
+the best draft has its weights encoded.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tosa_lower.errors import Error
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.operations import Buffer, Network
-from tosa_lower.ethosu.schedule.draft import Draft, Progress
+from tosa_lower.ethosu.schedule.draft import Draft
+from tosa_lower.ethosu.schedule.goal import DoesNotFit, Goal
 from tosa_lower.ethosu.schedule.graph import Graph
 from tosa_lower.ethosu.schedule.layout import Layout
 from tosa_lower.ethosu.schedule.plan import Plan, Planner
 from tosa_lower.ethosu.schedule.prices import Prices
-from tosa_lower.ethosu.schedule.result import Point, Schedule
+from tosa_lower.ethosu.schedule.result import Point
 from tosa_lower.ethosu.schedule.survey import Survey
 
-_STRIPE_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
-_TALL_STRIPE_HEIGHTS = (8, 16, 32, 128, 1024)
-_CYCLE_CHARGE = 0.1
-_RETRIES = 24
+_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
+_TALL_HEIGHTS = (8, 16, 32, 128, 1024)
+"""Thinner stripes always cost more cycles than `performance` will pay."""
 _BUDGETS = 48
-_NAMED_TENSORS = 8
-
-
-@dataclass(frozen=True)
-class Goal:
-    optimise: Literal["performance", "size"] = "performance"
-    sram: int | None = None
-    """A hard limit in bytes."""
-
-
-class DoesNotFit(Error):
-    """No schedule was found within the SRAM limit."""
-
-    def __init__(self, limit: int, least: int, live: list[tuple[str, int]]) -> None:
-        super().__init__(limit, least, live)
-        self.limit, self.least, self.live = limit, least, live
-
-    def __str__(self) -> str:
-        lines = [
-            f"the model does not fit in {self.limit:,} bytes of SRAM: the least reached is "
-            f"{self.least:,} (--sram {self.least}). Live at the peak:",
-            *(f"  '{name}': {nbytes:,} bytes" for name, nbytes in self.live[:_NAMED_TENSORS]),
-        ]
-        if rest := self.live[_NAMED_TENSORS:]:
-            lines.append(f"  {len(rest)} more: {sum(nbytes for _, nbytes in rest):,} bytes")
-        return "\n".join(lines)
+_MOST_MISFITS = 12
+_EASINGS = 2
+_CYCLE_CHARGE = 0.12
+"""For `size`, each multiple of the fewest cycles must save about this share of the SRAM."""
 
 
 class _Preference(NamedTuple):
     demerit: Callable[[Point], float]
-    plans: int
+    drafts: int
     jobs: int
     """No further plan is drafted once there are this many kernel operations in all."""
+
+    def best(self, drafts: Iterable[Draft]) -> Draft | None:
+        tried, jobs = [], 0
+        for draft in islice(drafts, self.drafts):
+            tried.append(draft)
+            if (jobs := jobs + len(draft.jobs)) > self.jobs:
+                break
+        if len(tried) == 1:
+            return tried[0]
+        return min(tried, key=lambda draft: self.demerit(draft.point), default=None)
 
 
 _FAST = _Preference(lambda point: point.cycles * (point.sram_bytes + 1) ** 0.015, 4, 150)
@@ -65,9 +55,7 @@ _FAST = _Preference(lambda point: point.cycles * (point.sram_bytes + 1) ** 0.015
 _WITHIN = _Preference(lambda point: point.cycles * (point.sram_bytes + 1) ** 0.001, 8, 1000)
 
 
-def _small(fewest_cycles: int, charge: float) -> _Preference:
-    """Each multiple of the fewest cycles must save about this share of the SRAM."""
-    rate = charge / max(fewest_cycles, 1)
+def _small(rate: float) -> _Preference:
     return _Preference(lambda point: (point.sram_bytes + 1) * (1 + rate * point.cycles), 8, 2500)
 
 
@@ -79,18 +67,16 @@ class Search:
         self._ports = frozenset(self._graph.ports if target.dedicated_sram else ())
         self._layouts: dict[object, Layout] = {}
 
-    def schedule(self, goal: Goal, progress: Progress | None = None) -> Schedule:
+    def draft(self, goal: Goal) -> Draft:
         cache = self._target.arena_cache_size if self._target.dedicated_sram else None
         limit = min((each for each in (goal.sram, cache) if each is not None), default=None)
-        draft = None
         if goal.optimise == "size":
             draft = self._small(_CYCLE_CHARGE)
         elif goal.sram is None:
             draft = self._fast()
-        if draft is None or (limit is not None and draft.budget > limit):
-            assert limit is not None
-            draft = self._within(limit)
-        return draft.finish(progress)
+        else:
+            return self._within(limit or 0)
+        return draft if limit is None or draft.budget <= limit else self._within(limit)
 
     def frontier(self) -> list[Point]:
         """Foreseen points, from the least SRAM to the fewest cycles."""
@@ -104,79 +90,87 @@ class Search:
 
     @cached_property
     def _thorough(self) -> Planner:
-        return self._planner(self._ports, 0, _STRIPE_HEIGHTS)
+        return self._planner(self._ports, 0, _HEIGHTS)
 
     def _fast(self) -> Draft:
-        planner = self._planner(self._ports, 0, _TALL_STRIPE_HEIGHTS)
-        plans = planner.plans(_budgets(planner.least(), planner.most()))
-        return self._best(plans, _FAST)
+        planner = self._planner(self._ports, 0, _TALL_HEIGHTS)
+        return self._unlimited(planner, planner.most(), _FAST)
 
     def _small(self, charge: float) -> Draft:
         planner = self._thorough
-        least = planner.least()
         fewest = min(plan.point.cycles for plan in planner.plans([planner.most()]))
-        return self._best(planner.plans(_budgets(least, 2 * least)), _small(fewest, charge))
+        return self._unlimited(planner, 2 * planner.least(), _small(charge / max(fewest, 1)))
+
+    def _unlimited(self, planner: Planner, most: int, preference: _Preference) -> Draft:
+        def draft(plan: Plan) -> Draft:
+            budget, for_weights = plan.point.sram_bytes, plan.point.sram_bytes - plan.memory
+            layout = self._fitted(planner, plan, budget)
+            return Draft(layout, self._prices, layout.sram.nbytes + for_weights)
+
+        plans = planner.plans(_budgets(planner.least(), most))
+        plans.sort(key=lambda plan: preference.demerit(plan.point))
+        best = preference.best(map(draft, _distinct(plans)))
+        assert best is not None
+        return best
 
     def _within(self, limit: int) -> Draft:
-        plans: list[Plan] = []
-        usable = min(limit - limit % limits.ALIGNMENT, self._ample())
-        for spilled in self._spills(limit):
-            planner = self._planner(spilled, limit // 2, _STRIPE_HEIGHTS)
-            least = planner.least()
-            plans += planner.plans(_budgets(least, usable))
-        plans.sort(key=lambda plan: (plan.memory > limit, plan.point.cycles))
-        layouts = map(self._lay_out, _distinct(plans, _RETRIES))
-        fitting = (layout for layout in layouts if layout.sram.nbytes <= usable)
-        drafts = _affordable((Draft(each, self._prices, usable) for each in fitting), _WITHIN)
-        if draft := min(drafts, key=lambda each: _WITHIN.demerit(each.point), default=None):
-            return draft
-        smallest = self._smallest()
-        if smallest.sram.nbytes > usable:
-            raise DoesNotFit(limit, smallest.sram.nbytes, smallest.alive_at_peak())
-        return Draft(smallest, self._prices, usable)
+        usable = min(limit, self._ample())
+        usable -= usable % limits.ALIGNMENT
+        planners = {
+            each: self._planner(each, usable // 2, _HEIGHTS) for each in self._spills(limit)
+        }
+        plans = [
+            p for each in planners.values() for p in each.plans(_budgets(each.least(), usable))
+        ]
+        plans.sort(key=lambda plan: plan.point.cycles)
+        hopeful = (plan for plan in _distinct(plans) if plan.memory <= usable * 1.1)
+        layouts = (self._fitted(planners[plan.spilled], plan, usable) for plan in hopeful)
+        fitting = (each for each in islice(layouts, _MOST_MISFITS) if each.sram.nbytes <= usable)
+        if best := _WITHIN.best(Draft(each, self._prices, usable) for each in fitting):
+            return best
+        fallbacks = self._small_layouts()
+        drafts = (
+            Draft(each, self._prices, usable) for each in fallbacks if each.sram.nbytes <= usable
+        )
+        if best := _WITHIN.best(drafts):
+            return best
+        least = min(fallbacks, key=lambda layout: layout.sram.nbytes)
+        raise DoesNotFit(limit, least.sram.nbytes, least.alive_at_peak())
 
     def _ample(self) -> int:
         """More SRAM than any schedule can put to use."""
         weights = sum(self._prices.load(node).whole for node in self._graph.nodes)
         return 2 * (sum(self._graph.sizes.values()) + weights)
 
-    def _smallest(self) -> Layout:
-        """The same for every limit, so that the least figure reported is one that compiles."""
+    def _small_layouts(self) -> list[Layout]:
+        """The same whatever the limit, so that the least figure reported is one that compiles."""
         if self._target.dedicated_sram:
-            return self._lay_out(self._planner(frozenset(self._graph.sizes), 0, ()).plans([0])[0])
+            return [self._lay_out(self._planner(frozenset(self._graph.sizes), 0, ()).plans([0])[0])]
+        self._layouts.clear()
         self._small(_CYCLE_CHARGE)
         self._small(_CYCLE_CHARGE / 1000)
-        return min(self._layouts.values(), key=lambda layout: layout.sram.nbytes)
+        return list(self._layouts.values())
 
-    def _best(self, plans: list[Plan], preference: _Preference) -> Draft:
-        """Drafts the plans that are foreseen to be best, and keeps the one that is."""
-
-        def draft(plan: Plan) -> Draft:
-            layout = self._lay_out(plan)
-            return Draft(
-                layout, self._prices, layout.sram.nbytes + plan.point.sram_bytes - plan.memory
-            )
-
-        plans.sort(key=lambda plan: preference.demerit(plan.point))
-        first, *others = _affordable(map(draft, _distinct(plans, preference.plans)), preference)
-        if not others:
-            return first
-        return min(first, *others, key=lambda each: preference.demerit(each.point))
-
-    def _spills(self, limit: int) -> Iterator[frozenset[Buffer]]:
+    def _spills(self, limit: int) -> Iterable[frozenset[Buffer]]:
         """With dedicated SRAM: ever more of the largest buffers that could lie outside it."""
         if not self._target.dedicated_sram:
-            yield self._ports
-            return
+            return [self._ports]
         sizes = self._graph.sizes.items()
-        thresholds = (limit, limit // 2, limit // 4, limit // 16, 0)
-        yield from dict.fromkeys(
+        return dict.fromkeys(
             self._ports | {buffer for buffer, size in sizes if size > threshold}
-            for threshold in thresholds
+            for threshold in (limit, limit // 2, limit // 4, limit // 16, 0)
         )
 
     def _planner(self, spilled: frozenset[Buffer], floor: int, heights: tuple[int, ...]) -> Planner:
         return Planner(Survey(self._prices, spilled, floor, heights))
+
+    def _fitted(self, planner: Planner, plan: Plan, ceiling: int) -> Layout:
+        """Where buffers do not pack under the ceiling, plans again with more to spare there."""
+        layouts, waste = [self._lay_out(plan)], np.zeros(len(self._graph.nodes))
+        while layouts[-1].sram.nbytes > ceiling and len(layouts) <= _EASINGS:
+            waste += layouts[-1].overflow(ceiling)
+            layouts.append(self._lay_out(planner.eased(plan, waste)))
+        return min(layouts, key=lambda layout: layout.sram.nbytes)
 
     def _lay_out(self, plan: Plan) -> Layout:
         key = (plan.groups, plan.spilled)
@@ -185,23 +179,15 @@ class Search:
         return self._layouts[key]
 
 
-def _affordable(drafts: Iterable[Draft], preference: _Preference) -> Iterator[Draft]:
-    jobs = 0
-    for draft in islice(drafts, preference.plans):
-        yield draft
-        jobs += len(draft.jobs)
-        if jobs > preference.jobs:
-            return
-
-
 def _budgets(least: int, most: int) -> list[int]:
     spread = np.geomspace(max(least, 1), max(most, least, 1), _BUDGETS)
     return sorted({least, *(max(round(each), least) for each in spread.tolist())})
 
 
-def _distinct(plans: list[Plan], count: int) -> list[Plan]:
-    """The first few that differ in their groups."""
-    first: dict[object, Plan] = {}
+def _distinct(plans: list[Plan]) -> Iterator[Plan]:
+    """Those whose groups differ from all before."""
+    seen = set()
     for plan in plans:
-        first.setdefault((plan.groups, plan.spilled), plan)
-    return list(first.values())[:count]
+        if (key := (plan.groups, plan.spilled)) not in seen:
+            seen.add(key)
+            yield plan

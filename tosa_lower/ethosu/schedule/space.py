@@ -29,22 +29,35 @@ class Space:
         self.nbytes, self.cell = nbytes, limits.ALIGNMENT << coarseness
         self._used = [0] * moments
 
-    def lowest(self, tenancies: Iterable[Tenancy]) -> int:
+    def lowest(self, tenancies: Sequence[Tenancy]) -> int:
         """The lowest address at which an object overlaps nothing."""
+        return _lowest_clear(self._barred(tenancies)) * self.cell
+
+    def highest(self, tenancies: Sequence[Tenancy]) -> int:
+        """The highest such address at which it ends within `nbytes`, or else the lowest."""
+        barred = self._barred(tenancies)
+        last = (self.nbytes - max(each.high for each in tenancies)) // self.cell
+        free = ~barred & (1 << max(last + 1, 0)) - 1
+        return (free.bit_length() - 1 if free else _lowest_clear(barred)) * self.cell
+
+    def _barred(self, tenancies: Sequence[Tenancy]) -> int:
+        """The cells at which an object cannot start."""
         used: dict[tuple[int, int], int] = {}
         for start, stop, low, high in tenancies:
             cells = self._cells(low, high)
             used[cells] = reduce(or_, self._used[start:stop], used.get(cells, 0))
-        barred = 0
-        for (first, last), bits in used.items():
-            barred |= _spread(bits >> first, last - first)
-        return ((~barred & (barred + 1)).bit_length() - 1) * self.cell
+        spreads = (_spread(bits >> first, last - first) for (first, last), bits in used.items())
+        return reduce(or_, spreads, 0)
 
     def occupy(self, address: int, tenancies: Iterable[Tenancy]) -> None:
         for start, stop, low, high in tenancies:
-            first, last = self._cells(address + low, address + high)
-            bits = (1 << last) - (1 << first)
+            bits = self._bits(address + low, address + high)
             self._used[start:stop] = [used | bits for used in self._used[start:stop]]
+
+    def vacate(self, address: int, tenancies: Iterable[Tenancy]) -> None:
+        for start, stop, low, high in tenancies:
+            bits = self._bits(address + low, address + high)
+            self._used[start:stop] = [used ^ bits for used in self._used[start:stop]]
 
     def gaps(self, start: int, stop: int) -> list[int]:
         """The sizes of the ranges that stay free from start until stop."""
@@ -63,8 +76,16 @@ class Space:
         copy._used = [self._used[moment] for moment in moments]
         return copy
 
+    def _bits(self, low: int, high: int) -> int:
+        first, last = self._cells(low, high)
+        return (1 << last) - (1 << first)
+
     def _cells(self, low: int, high: int) -> tuple[int, int]:
         return low // self.cell, -(-high // self.cell)
+
+
+def _lowest_clear(bits: int) -> int:
+    return (~bits & (bits + 1)).bit_length() - 1
 
 
 def _spread(bits: int, length: int) -> int:

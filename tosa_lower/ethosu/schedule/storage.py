@@ -4,6 +4,7 @@ Moment 0 is before the first step, and the last moment is after the last step.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 from tosa_lower.ethosu.hw import limits
@@ -30,6 +31,19 @@ class Storage:
     tenancies: tuple[Tenancy, ...]
     planar: bool
     """Whether bricks of the same channels follow each other from row to row."""
+
+    @property
+    def start(self) -> int:
+        return self.tenancies[0].start
+
+    @property
+    def stop(self) -> int:
+        return self.tenancies[-1].stop
+
+    @cached_property
+    def top(self) -> int:
+        """The end of the bytes that are ever alive."""
+        return max(each.high for each in self.tenancies)
 
     @property
     def rolls(self) -> bool:
