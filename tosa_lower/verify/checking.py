@@ -10,7 +10,7 @@ from typing import Any
 import tosa_lower
 from tosa_lower import files, loading
 from tosa_lower.compiling import Compiled
-from tosa_lower.errors import UsageError
+from tosa_lower.errors import Error, UsageError
 from tosa_lower.graph import Graph
 from tosa_lower.lowering import Lowered
 from tosa_lower.ports import Array, Port
@@ -20,8 +20,8 @@ from tosa_lower.tosa.reader import deserialize
 from tosa_lower.tosa.reference import ReferenceModel
 from tosa_lower.verify.layers import LayerCheck
 from tosa_lower.verify.outputs import OutputCheck
-from tosa_lower.verify.result import Diverged, Divergence, Stage, Verification
-from tosa_lower.verify.source import Source, source_feed
+from tosa_lower.verify.result import STAGES, Diverged, Divergence, Stage, Verification
+from tosa_lower.verify.source import Source, Tensors, source_feed
 from tosa_lower.verify.stream import StreamCheck
 
 RANDOM_SAMPLES = 3
@@ -123,20 +123,32 @@ class _Checks:
         self.divergences: list[Divergence] = []
 
     def run(self, inputs: Sequence[Array]) -> None:
-        lowered = self._lowered
-        (stored,) = self._reference.run(lowered.tosa, [inputs])
-        results = [y.view(port.dtype) for y, port in zip(stored, lowered.outputs, strict=True)]
-        if self._source and self._layers and self._outputs:
-            feed = source_feed(self._source, lowered.inputs, inputs)
+        self.samples += 1
+        tensors: Tensors = {}
+        if self._source and self._layers:
+            feed = source_feed(self._source, self._lowered.inputs, inputs)
             tensors = self._layers.source_tensors(feed)
             with self._recording("layers"):
                 self._layers.run(inputs, tensors)
+        results = self._whole_graph(inputs)
+        if results and self._outputs:
             with self._recording("outputs"):
                 self._outputs.run(inputs, results, tensors)
-        if self._stream:
+        if results and self._stream:
             with self._recording("stream"):
                 self._stream.run(inputs, results)
-        self.samples += 1
+
+    def _whole_graph(self, inputs: Sequence[Array]) -> list[Array]:
+        """Its outputs; none if it fails and the check of the layers has said where."""
+        try:
+            (results,) = self._reference.run(self._lowered.tosa, [inputs])
+        except Error:
+            if not self.divergences:
+                raise
+            for stage in STAGES[1:]:
+                self._skipped.setdefault(stage, "the TOSA graph gives no result")
+            return []
+        return [y.view(port.dtype) for y, port in zip(results, self._lowered.outputs, strict=True)]
 
     def verification(self) -> Verification:
         return Verification(
@@ -154,7 +166,7 @@ class _Checks:
             yield
         except Diverged as found:
             self.divergences.append(
-                Divergence(stage, self.samples, found.detail, found.sources, found.kind)
+                Divergence(stage, self.samples - 1, found.detail, found.sources, found.kind)
             )
 
 

@@ -11,6 +11,7 @@ from math import sqrt
 import numpy as np
 
 from tosa_lower.converters.conversion import held
+from tosa_lower.errors import Error
 from tosa_lower.ports import Array, Port
 from tosa_lower.tosa.ir import Block, DType, Value
 from tosa_lower.tosa.reference import ReferenceModel, as_stored
@@ -66,10 +67,13 @@ class LayerCheck:
         self._values = dict(zip(self._block.inputs, map(as_stored, inputs), strict=True))
         self._unchecked = {}
         for piece in self._pieces:
-            piece.run(self._reference, self._values)
             before = (node for x in piece.block.inputs for node in self._unchecked.get(x, ()))
             nodes = tuple(dict.fromkeys([*before, *self._claims.nodes_of(piece)]))
             self._unchecked.update(dict.fromkeys(piece.block.outputs, nodes))
+            try:
+                piece.run(self._reference, self._values)
+            except Error as error:
+                raise _diverged(nodes, str(error)) from error
             self._steps = self._steps_allowed(piece)
             self._check(piece, tensors)
             for x in piece.block.inputs:
@@ -137,11 +141,11 @@ class LayerCheck:
     def _adopt(self, y: Value, name: str, found: Comparison) -> None:
         nodes = self._unchecked.pop(y)
         if not found.holds:
-            raise _diverged(nodes, name, _described(found))
+            raise _diverged(nodes, f"in tensor '{name}', {_described(found)}")
         earlier = self.differences.get(name) or LayerDifference(_names(nodes), name)
         total = self.differences[name] = earlier.including(found)
         if total.unsaturated and abs(total.bias) > _MOST_BIAS + 2 / sqrt(total.unsaturated):
-            raise _diverged(nodes, name, f"values are {total.bias:+.2f} steps off on average")
+            raise _diverged(nodes, f"tensor '{name}' is {total.bias:+.2f} steps off on average")
         self._values[y] = as_stored(found.wanted)
 
 
@@ -153,9 +157,9 @@ def _working(nodes: _Nodes) -> _Nodes:
     return tuple(node for node in nodes if "quantize" not in node.kind.lower()) or nodes
 
 
-def _diverged(nodes: _Nodes, tensor: str, detail: str) -> Diverged:
+def _diverged(nodes: _Nodes, detail: str) -> Diverged:
     kinds = ", ".join(dict.fromkeys(node.kind for node in _working(nodes)))
-    return Diverged(f"in tensor '{tensor}', {detail}", _names(nodes), kinds)
+    return Diverged(detail, _names(nodes), kinds)
 
 
 def _described(found: Comparison) -> str:
