@@ -26,7 +26,8 @@ class RandomBlocks(Blocks):
     def ending(self, dtype):
         return {"output_zp": self.zero(dtype), "double_round": self.pick(True, False)}
 
-    def run(self):
+    def build(self):
+        """Returns the outputs."""
         shape = self.pick(1, 1, 1, 2), *(self.pick(1, self.between(2, 12), 12) for _ in range(2))
         x = self.variable((*shape, self.pick(1, 3, 8, 16, 20, 32)), self.pick(INT8, INT8, INT16))
         self.earlier, self.extra = [x], []
@@ -38,7 +39,9 @@ class RandomBlocks(Blocks):
                 x = self.narrow(x, axis, 1, x.shape[axis] // 2)
             self.earlier.append(x)
         outputs = dict.fromkeys([x, *self.extra, self.pick(x, x, *self.earlier)])
-        outputs = [self.op("IDENTITY", [each], each.shape) for each in outputs]
+        return [self.op("IDENTITY", [each], each.shape) for each in outputs]
+
+    def run(self, *outputs):
         goal = self.pick("performance", "size")
         return self.check(*outputs, target=self.pick(*NATIVE_NAMES), optimise=goal)
 
@@ -192,7 +195,11 @@ class RandomBlocks(Blocks):
         b = self.pick(self.variable, self.fixed)(shape, x.dtype, self.pick(None, (-100, 100)))
         if self.pick(True, False, False):
             a, b = self.transpose(b, (0, 2, 1)), self.transpose(a, (0, 2, 1))
-        return self.narrowed(self.matmul(a, b, (self.zero(x.dtype), self.zero(x.dtype))), 1 << 2 * x.dtype.bits, x.dtype)
+        return self.narrowed(
+            self.matmul(a, b, (self.zero(x.dtype), self.zero(x.dtype))),
+            1 << 2 * x.dtype.bits,
+            x.dtype,
+        )
 
     def step_transpose(self, x):
         return self.transpose(x, self.random.permutation(x.rank).tolist())

@@ -94,7 +94,7 @@ def _proven_factors(a: Operand, b: Operand, sign: int, stage: Stage) -> Settings
     x, y = a.inputs, b.inputs
     left, right = a.stage.apply(x << a.lift), b.stage.apply(y << b.lift)
     slopes = _slope(x, left), _slope(y, right)
-    if min(slopes) <= 0 or stage.clamp is None:
+    if min(slopes) <= 0:
         return None
     stage = replace(stage, table=None)
     wanted = stage.apply(np.add.outer(left, sign * right))

@@ -49,6 +49,8 @@ def max_pool2d(node: Node) -> Tensor:
 def avg_pool2d(node: Node) -> Tensor:
     x = node.tensor()
     sweeps = sweeps_of(x, node.shape[1:3], node["kernel"], node)
+    if not any(node["pad"]):
+        x, sweeps = without_padding(x, sweeps, node.number(1))
     source, zero_point = packed(x, node.number(1)), node.number(2)
     fits = max(node["kernel"]) <= limits.PADDED_AVERAGE and max(node["stride"]) <= limits.STRIDE
     if any(node["pad"]) and fits and max(x.shape) <= limits.DIMENSION:
@@ -61,6 +63,8 @@ def avg_pool2d(node: Node) -> Tensor:
         sums = slide(node.npu, source, kernel, (rows, columns))
         return sums.then(rescaling(divide, 0, zero_point, node.dtype.limits), node.dtype)
 
+    if not any(node["pad"]):
+        return region(*sweeps)
     down, across = map(_regions, sweeps)
     return joined([joined([region(y, x) for x in across], 2) for y in down], 1)
 

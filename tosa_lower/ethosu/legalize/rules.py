@@ -58,7 +58,7 @@ _STATEMENTS = {
     "RESHAPE SLICE IDENTITY": "Free, unless the next operation needs another layout",
     "TRANSPOSE REVERSE TILE": "Free if the channels stay contiguous; otherwise a copy",
     "CONCAT": "Free for each part that has no other use; otherwise a copy",
-    "PAD": "Free before a convolution or a max pool; otherwise a border fill",
+    "PAD": "Free before a convolution or a pool; otherwise a border fill",
     "GATHER": "A view or a copy for constant indices; otherwise a one-hot MATMUL",
     "SCATTER": "A one-hot MATMUL",
 }
