@@ -1,5 +1,7 @@
 """Each way of saving cycles or flash, measured on the simulator's timeline."""
 
+from dataclasses import replace
+
 import pytest
 
 from support.npu_networks import FAST, Builder, checked
@@ -68,6 +70,18 @@ def test_each_weight_is_encoded_and_stored_once(monkeypatch):
     compilation, _ = checked(b.network(b.dilated(b.input(24, 24, 32), 64, 3)), Goal("size"))
     assert sum(encoded) == 64 * 9 * 32
     assert len(compilation.program.constants) < sum(encoded)
+
+
+@pytest.mark.parametrize("mode", ["Shared_Sram", "Sram_Only"])
+def test_weights_shared_under_other_records_are_stored_once(mode):
+    b = Builder()
+    x, filters = b.input(16, 16, 32), b.filters(32, (3, 3), 32)
+    for _ in range(3):
+        b.conv(x, 32, 3)
+        b.operations[-1] = replace(b.operations[-1], weights=filters["weights"])
+        x = b.operations[-1].ofm
+    compilation, _ = checked(b.network(x), Goal(sram=100_000), memory_mode=mode)
+    assert len(compilation.program.constants) < 1.2 * filters["weights"].size
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-32", "ethos-u55-128"])

@@ -6,7 +6,7 @@ import pytest
 
 from support.npu_networks import SMALL, Builder, checked
 from tosa_lower.ethosu.backend import Goal
-from tosa_lower.ethosu.operations import PoolKind, Upscale
+from tosa_lower.ethosu.operations import Elementwise, ElementwiseKind, PoolKind, Upscale
 
 
 def sram(network, goal=SMALL):
@@ -52,6 +52,20 @@ def test_rows_roll_through_the_phases_of_a_transposed_convolution():
     assert sram(network) < 0.25 * 80 * 32 * 32
 
 
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u65-512"])
+def test_an_expansion_ahead_of_a_stride_never_holds_a_whole_row(target):
+    b = Builder()
+    network = b.network(b.conv(b.conv(b.conv(b.input(16, 64, 8), 128), None, 3, 2), 8))
+    compilation, _ = checked(network, Goal(sram=16 * 64 * 8 + 2 * 64 * 128), target)
+    assert max(each.size for each in compilation.allocations) <= 64 * 128
+
+
+def test_a_sequence_is_striped_along_its_length():
+    b = Builder()
+    network = b.network(b.conv(b.conv(b.input(1, 1000, 8), 64), 8))
+    assert sram(network) < 0.25 * 1000 * 64
+
+
 def test_channel_slices_read_each_weight_once():
     b = Builder()
     network = b.network(b.mean(b.conv(b.conv(b.input(8, 8, 64), 512), None, 3)))
@@ -63,6 +77,15 @@ def test_elementwise_work_is_done_in_place():
     b = Builder()
     x = b.input(1, 1, 4096)
     assert sram(b.network(b.add(b.add(x, None, scalar=3), None, scalar=5))) == 4096
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 96), (96, 1, 1), (2, 48, 1)])
+def test_a_result_in_place_may_have_another_shape(shape):
+    b = Builder()
+    x, result = b.input(4, 3, 8), b.new(shape)
+    ofm = replace(x, buffer=result.buffer)
+    b.add_operation(Elementwise, x, ofm, kind=ElementwiseKind.ADD, scalar=1)
+    assert sram(b.network(b.add(result, None, scalar=2))) == 96
 
 
 def test_an_operand_that_is_read_again_is_not_overwritten():

@@ -177,6 +177,14 @@ def _random_layer(b, x, pool):
         x, shape=(height - height // 5, width, depth), offset=x.offset + height // 5 * down
     )
 
+    def reshaped():
+        whole = b.conv(x, deep)
+        shape = pick((height * width, 1, deep), (1, height * width, deep), (width, height, deep))
+        result = b.new(shape)
+        ofm = replace(whole, buffer=result.buffer)
+        b.add_operation(Elementwise, whole, ofm, kind=ElementwiseKind.ADD, scalar=1)
+        return result
+
     def bottleneck():
         return b.add(b.conv(b.conv(b.conv(x, 2 * deep), None, 3), depth), x)
 
@@ -196,7 +204,7 @@ def _random_layer(b, x, pool):
         lambda: b.conv(x, deep, pick(1, 3), activation=b.table()),
         lambda: b.conv(x, deep, 3, dilation=2),
         lambda: b.conv(x, deep, pick(1, 2), pad=2),
-        lambda: b.conv(b.conv(x, 96), None, pick(3, 5), stride, activation=b.table()),
+        lambda: b.conv(b.conv(x, 96), None, pick(3, 5), pick(1, 2), activation=b.table()),
         lambda: b.pool(x, PoolKind.MAX, pick(2, 3), stride),
         lambda: b.pool(x, PoolKind.AVERAGE, 3),
         lambda: b.add(x, twin, activation=b.table()),
@@ -210,6 +218,7 @@ def _random_layer(b, x, pool):
         lambda: b.interleaved(x, deep) if small else bottleneck(),
         lambda: upscaled() if small else bottleneck(),
         lambda: b.copy(x, upscale=Upscale.NEAREST) if small else branches(),
+        reshaped,
         bottleneck,
         branches,
     )()

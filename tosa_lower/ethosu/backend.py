@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tosa_lower.ethosu.emit.stream import emit
 from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.ethosu.hw.system import Target
+from tosa_lower.ethosu.legalize import legalize
 from tosa_lower.ethosu.operations import Buffer, Network, Operation
 from tosa_lower.ethosu.schedule.finish import Progress, finish
 from tosa_lower.ethosu.schedule.goal import DoesNotFit, Goal
 from tosa_lower.ethosu.schedule.result import Allocation, Point, Run
 from tosa_lower.ethosu.schedule.search import Search
+from tosa_lower.ethosu.schedule.upright import upright
 from tosa_lower.ports import Port
-
-if TYPE_CHECKING:
-    from tosa_lower.tosa.ir import Block
+from tosa_lower.tosa.ir import Block
 
 __all__ = [
     "Allocation",
@@ -49,15 +48,13 @@ class Compilation:
 
 
 def compile_block(
-    block: "Block",
+    block: Block,
     inputs: Sequence[Port],
     outputs: Sequence[Port],
     target: Target,
     goal: Goal = _FASTEST,
     progress: Progress | None = None,
 ) -> Compilation:
-    from tosa_lower.ethosu.legalize import legalize
-
     network = legalize(block, target.accelerator, inputs, outputs)
     return compile_network(network, target, goal, progress)
 
@@ -65,7 +62,8 @@ def compile_block(
 def compile_network(
     network: Network, target: Target, goal: Goal = _FASTEST, progress: Progress | None = None
 ) -> Compilation:
-    search = Search(network, target)
+    scheduled = upright(network)
+    search = Search(scheduled, target)
     schedule = finish(search.draft(goal), progress)
 
     def placed(ports: Sequence[tuple[Port, Buffer]]) -> tuple[Placement, ...]:
@@ -76,10 +74,13 @@ def compile_network(
         constants=schedule.constants,
         arena_bytes=schedule.arena_bytes,
         fast_bytes=schedule.fast_bytes,
-        inputs=placed(network.inputs),
-        outputs=placed(network.outputs),
+        inputs=placed(scheduled.inputs),
+        outputs=placed(scheduled.outputs),
     )
-    kernels = tuple(each.operation for each in schedule.commands if isinstance(each, Run))
+    originals = dict(zip(scheduled.operations, network.operations, strict=True))
+    kernels = tuple(
+        originals[each.operation] for each in schedule.commands if isinstance(each, Run)
+    )
     return Compilation(
         program, network, kernels, schedule.allocations, schedule.point, search.frontier
     )

@@ -61,8 +61,8 @@ def _areas(accelerator: Accelerator, run: Run) -> Iterator[_Area]:
         if (rows, columns) != (height, width):
             yield _tile(place, place.wrapped, height - rows or height, width - columns or width)
     if run.streams:
-        spans = (*run.streams.records, *run.streams.weights)
-        yield _Area(run.streams.region, spans[0].address, spans[-1].address + spans[-1].nbytes)
+        for address, nbytes in (*run.streams.records, *run.streams.weights):
+            yield _Area(run.streams.region, address, address + nbytes)
     table = run.operation.activation.table
     if table is not None and run.table_slot is not None:
         address = blocks.table_address(accelerator, run.table_slot)

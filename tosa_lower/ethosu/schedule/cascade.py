@@ -154,7 +154,7 @@ class Cascade:
         chase, saving = self._chase()
         memory = footprint.cuts[start] + sum(map(footprint.size, self._outputs)) - saving
         memory += self._rings + max(self._passing.values(), default=0)
-        traffic = self._commands + footprint.spill_traffic([*self._inputs, *self._outputs])
+        spills = footprint.spill_traffic([*self._inputs, *self._outputs])
         heights, depth = tuple(reversed(self._heights)), self._style.depth if self._paired else 0
         return Group(start, self._stop, heights, depth, tuple(self._paired), chase), Outlook(
             memory,
@@ -162,7 +162,8 @@ class Cascade:
             self._direct,
             self._weights,
             self._thinnest,
-            traffic,
+            spills,
+            self._commands,
             self._rereads,
         )
 

@@ -1,5 +1,6 @@
 """The constants region: encoded weights, scale records, tables and constant operands."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,19 +16,23 @@ from tosa_lower.ports import Array
 
 
 class Parcel(NamedTuple):
-    """The records and weights of some channels, stored together so that one DMA moves them."""
+    """The records and the weights of some channels, for each core."""
 
-    data: bytes = b""
-    record_lengths: tuple[int, ...] = ()
-    weight_lengths: tuple[int, ...] = ()
+    records: tuple[bytes, ...] = ()
+    weights: tuple[bytes, ...] = ()
 
-    def streams(self, region: int, address: int) -> Streams:
-        spans = []
-        for length in (*self.record_lengths, *self.weight_lengths):
-            spans.append(Span(address, length))
-            address += length
-        cores = len(self.record_lengths)
-        return Streams(region, tuple(spans[:cores]), tuple(spans[cores:]))
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.records + self.weights))
+
+    def streams(self, region: int, records: int, weights: int) -> Streams:
+        """Given the addresses at which the first core's start."""
+        return Streams(region, _spans(self.records, records), _spans(self.weights, weights))
+
+
+def _spans(parts: tuple[bytes, ...], address: int) -> tuple[Span, ...]:
+    lengths = list(map(len, parts))
+    return tuple(map(Span, accumulate(lengths, initial=address), lengths))
 
 
 class Encoder:
@@ -56,9 +61,7 @@ class Encoder:
         if (key, records) not in self._parcels:
             columns = (records.bias, records.multiplier, records.shift)
             packed = weights.pack_records(self._accelerator, *(each[channels] for each in columns))
-            streams = self._encoded.get(key, ())
-            lengths = (tuple(map(len, each)) for each in (packed, streams))
-            self._parcels[key, records] = Parcel(b"".join(packed + streams), *lengths)
+            self._parcels[key, records] = Parcel(packed, self._encoded.get(key, ()))
         return self._parcels[key, records]
 
 
@@ -79,6 +82,10 @@ class Constants:
             self._spans[data] = Span(self._size, len(data))
             self._size += len(data)
         return self._spans[data]
+
+    def add_parcel(self, parcel: Parcel) -> tuple[Span, Span]:
+        """The weights follow the records, unless one of them is held already."""
+        return self.add(b"".join(parcel.records)), self.add(b"".join(parcel.weights))
 
     def add_array(self, data: Array) -> Span:
         """The caller keeps the array alive."""

@@ -1,14 +1,15 @@
 """A draft to a schedule: encoded weights, their transfers, and every address."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from tosa_lower.ethosu.hw import blocks
 from tosa_lower.ethosu.hw.program import Region
 from tosa_lower.ethosu.hw.registers import SHRAM_REGION
 from tosa_lower.ethosu.schedule.constants import Constants, Encoder, Parcel
 from tosa_lower.ethosu.schedule.draft import Draft
-from tosa_lower.ethosu.schedule.result import Allocation, Map, Run, Schedule, Transfer
+from tosa_lower.ethosu.schedule.result import Allocation, Map, Run, Schedule, Span, Transfer
 from tosa_lower.ethosu.schedule.staging import Copy, Launch
 from tosa_lower.ethosu.schedule.tables import TableLoad
 
@@ -24,7 +25,7 @@ def finish(draft: Draft, progress: Progress | None) -> Schedule:
     encoded = _Encoded(draft, encoder, progress)
     if encoded.lost_a_copy() and encoded.staging.cycles > draft.point.cycles * _SETBACK:
         for job, parcel in zip(draft.jobs, encoded.parcels, strict=True):
-            draft.prices.correct(job.operation, job.kernel.ofm.shape[2], len(parcel.data))
+            draft.prices.correct(job.operation, job.kernel.ofm.shape[2], parcel.nbytes)
         again = _Encoded(Draft(draft.layout, draft.prices, draft.budget), encoder, None)
         encoded = min(encoded, again, key=lambda each: each.staging.cycles)
     return encoded.schedule()
@@ -38,7 +39,7 @@ class _Encoded:
             self.parcels.append(encoder.parcel(job))
             if progress:
                 progress(len(self.parcels), len(draft.jobs))
-        self.staging = draft.stage([len(parcel.data) for parcel in self.parcels])
+        self.staging = draft.stage([parcel.nbytes for parcel in self.parcels])
 
     def lost_a_copy(self) -> bool:
         """Whether weights that were meant for SRAM found no room."""
@@ -49,7 +50,7 @@ class _Encoded:
         layout, point = self._draft.layout, self._draft.point_of(self.staging)
         sizes = {region: packing.nbytes for region, packing in layout.packings.items()}
         sizes[self._sram] = point.sram_bytes
-        commands = tuple(map(self._command, self.staging.events))
+        commands = tuple(chain.from_iterable(map(self._commands, self.staging.events)))
         return Schedule(
             commands=commands,
             constants=self._constants.to_bytes(),
@@ -60,21 +61,27 @@ class _Encoded:
             point=point,
         )
 
-    def _command(self, event: Launch | Copy | TableLoad) -> Run | Transfer:
+    def _commands(self, event: Launch | Copy | TableLoad) -> Sequence[Run | Transfer]:
         if isinstance(event, Launch):
-            return self._run(event)
-        if isinstance(event, Copy):
-            source = self._constants.add(self.parcels[event.users[0]].data)
-            return Transfer(source, self._sram, event.address)
-        address = blocks.table_address(self._draft.prices.accelerator, event.slot)
-        return Transfer(self._constants.add_array(event.table), SHRAM_REGION, address)
+            return [self._run(event)]
+        if isinstance(event, TableLoad):
+            address = blocks.table_address(self._draft.prices.accelerator, event.slot)
+            return [Transfer(self._constants.add_array(event.table), SHRAM_REGION, address)]
+        records, weights = self._constants.add_parcel(self.parcels[event.users[0]])
+        if not weights.nbytes or weights.address == records.address + records.nbytes:
+            return [Transfer(Span(records.address, event.nbytes), self._sram, event.address)]
+        return [
+            Transfer(records, self._sram, event.address),
+            Transfer(weights, self._sram, event.address + records.nbytes),
+        ]
 
     def _run(self, launch: Launch) -> Run:
         job, parcel, streams = self._draft.jobs[launch.job], self.parcels[launch.job], None
-        if launch.copy:
-            streams = parcel.streams(self._sram, launch.copy.address)
-        elif parcel.data:
-            streams = parcel.streams(Region.CONSTANTS, self._constants.add(parcel.data).address)
+        if parcel.records:
+            records, weights = self._constants.add_parcel(parcel)
+            streams = parcel.streams(Region.CONSTANTS, records.address, weights.address)
+            if copy := launch.copy:
+                streams = parcel.streams(self._sram, copy.address, copy.address + records.nbytes)
         reads = tuple(map(self._with_constant_placed, job.reads))
         return Run(
             job.operation,

@@ -40,8 +40,10 @@ class Outlook(NamedTuple):
     weights: float
     thinnest: float
     """The thinnest slice of weights that is worth a transfer."""
-    traffic: float
-    """Other bytes that share the weights' memory: commands and spilled feature maps."""
+    spills: float
+    """Bytes of feature maps that go to or come from the weights' memory."""
+    commands: float = 0
+    """Bytes, beyond those for running each node once."""
     rereads: float = 0
     """Weight bytes fetched again, if none stay in SRAM from one stripe to the next."""
     cramped: float = 0

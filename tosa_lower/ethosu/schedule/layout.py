@@ -76,8 +76,8 @@ class Layout:
         if buffer.data is not None:
             return _dense_map(view, Region.CONSTANTS, 0)
         storage, region, address = self.places[buffer]
-        bricks, sliced = buffer in self.graph.bricks, storage.depth < buffer.shape[2]
-        if not (bricks or sliced or storage.rolls):
+        bricks = buffer in self.graph.bricks
+        if not (bricks or storage.is_sliced or storage.rolls):
             return _dense_map(view, region, address)
 
         itemsize, height = buffer.itemsize, view.shape[0]

@@ -12,8 +12,10 @@ from tosa_lower.ethosu.schedule.result import Point
 from tosa_lower.ethosu.schedule.survey import Survey
 from tosa_lower.ports import Array
 
-_COMMAND_CHARGE = 0.5
-"""The share of their fetch time that commands cost even when hidden, for the flash they take."""
+_COMMAND_CHARGE = 0.4
+"""Cycles that a byte of commands is worth even when its fetch is hidden, for the flash it takes."""
+_SPILL_CHARGE = 0.5
+"""The share of the time to move spilled feature maps that is not hidden behind computing."""
 _PREFETCH_WORTHS = (0.1, 0.9)
 """The share of the weights fetched early that saves time later is unknown. These are tried."""
 _OVERFLOW_CHARGE = 5
@@ -28,6 +30,8 @@ class Plan(NamedTuple):
     """The foreseen peak of the feature maps."""
     point: Point
     """Weights may fill the rest of this SRAM."""
+    commands: float
+    """The bytes that stripes and slices add to the stream."""
 
 
 class _Ending(NamedTuple):
@@ -54,11 +58,13 @@ class Planner:
             peaks[stop] = np.maximum(peaks[starts], np.ravel(outlooks.memory)).min()
         return ceil(float(peaks[-1]))
 
+    def unstriped(self) -> int:
+        """The feature maps' peak when each node runs whole."""
+        return int(max((each.memory for each in self._survey.wholes), default=self._cuts[0]))
+
     def most(self) -> int:
         """A budget beyond which nothing is gained."""
-        wholes = self._survey.wholes
-        memory = max((each.memory for each in wholes), default=self._cuts[0])
-        return int(memory + sum(each.weights for each in wholes))
+        return self.unstriped() + int(sum(each.weights for each in self._survey.wholes))
 
     def plans(self, budgets: Sequence[int]) -> list[Plan]:
         """Some for each budget, none of which may be under `least()`."""
@@ -98,13 +104,16 @@ class Planner:
         return backlogs[::-1]
 
     def _trace(self, picks: list[int], point: Point) -> Plan:
-        groups, memory, stop = [], self._cuts[0], len(self._endings)
+        groups, memory, commands, stop = [], self._cuts[0], 0, len(self._endings)
         while stop:
             ending, pick = self._endings[stop - 1], picks[stop]
             groups.append(ending.groups[pick])
             memory = max(memory, ceil(np.ravel(ending.outlooks.memory)[pick]))
+            commands += np.ravel(ending.outlooks.commands)[pick]
             stop = groups[-1].start
-        return Plan(tuple(reversed(groups)), self._survey.footprint.spilled, memory, point)
+        return Plan(
+            tuple(reversed(groups)), self._survey.footprint.spilled, memory, point, commands
+        )
 
 
 def _forecast(group: Outlook, budget: Array, ahead: Array, rate: float) -> tuple[Array, Array]:
@@ -112,21 +121,22 @@ def _forecast(group: Outlook, budget: Array, ahead: Array, rate: float) -> tuple
 
     `ahead` is what earlier groups fetched, and `rate` the bytes a cycle at which weights come.
     """
-    room = np.maximum(budget - group.memory, 0)
+    room, traffic = np.maximum(budget - group.memory, 0), group.commands + group.spills
     ahead = np.minimum(ahead, room)
     resident = np.minimum(room / np.maximum(group.weights, 1), 1)
-    fetched = group.weights + group.rereads * (1 - resident) + group.traffic
+    fetched = group.weights + group.rereads * (1 - resident) + traffic
     crowding = (group.ample - room) / np.maximum(group.ample - 2 * group.thinnest, 1)
     busy = group.staged + group.cramped * np.minimum(np.maximum(crowding, 0), 1)
     # Stripes need all their weights at once; otherwise the first slice is enough to start.
     striped = group.rereads > 0
     held = np.where(striped, group.weights * resident, group.thinnest)
-    computing = busy + (np.maximum(held - ahead, 0) + group.traffic * _COMMAND_CHARGE) / rate
+    computing = busy + (np.maximum(held - ahead, 0) + group.spills * _SPILL_CHARGE) / rate
 
     overlapped = np.maximum(computing, (fetched - ahead) / rate)
     in_turn = np.where(room >= group.thinnest, busy + fetched / rate, np.inf)
     staged = np.where(room >= np.minimum(2 * group.thinnest, group.weights), overlapped, in_turn)
-    direct = group.direct + group.traffic / rate
+    direct = group.direct + traffic / rate
     cycles = np.minimum(staged, direct + striped * resident * (computing - direct))
     left = np.minimum(ahead + cycles * rate - fetched, room - held)
+    cycles += group.commands * _COMMAND_CHARGE
     return np.where(budget >= group.memory, cycles, np.inf), np.maximum(left, 0)

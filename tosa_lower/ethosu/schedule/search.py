@@ -6,7 +6,7 @@ the best draft has its weights encoded.
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from tosa_lower.ethosu.operations import Buffer, Network
 from tosa_lower.ethosu.schedule.draft import Draft
 from tosa_lower.ethosu.schedule.goal import DoesNotFit, Goal
 from tosa_lower.ethosu.schedule.graph import Graph
+from tosa_lower.ethosu.schedule.groups import STEP_BYTES
 from tosa_lower.ethosu.schedule.layout import Layout
 from tosa_lower.ethosu.schedule.plan import Plan, Planner
 from tosa_lower.ethosu.schedule.prices import Prices
@@ -29,12 +30,14 @@ _TALL_HEIGHTS = (8, 16, 32, 128, 1024)
 _BUDGETS = 48
 _MOST_MISFITS = 12
 _EASINGS = 2
-_CYCLE_CHARGE = 0.12
-"""For `size`, each multiple of the fewest cycles must save about this share of the SRAM."""
+_CYCLE_CHARGE, _FLASH_CHARGE = 0.12, 0.3
+"""The share of the SRAM that `size` must save to spend the fewest cycles once more, and to add as
+many bytes of commands as the weights and the SRAM have together."""
 
 
 class _Preference(NamedTuple):
-    demerit: Callable[[Point], float]
+    demerit: Callable[[Point, float], float]
+    """Also takes the bytes of commands."""
     drafts: int
     jobs: int
     """No further plan is drafted once there are this many kernel operations in all."""
@@ -47,16 +50,28 @@ class _Preference(NamedTuple):
                 break
         if len(tried) == 1:
             return tried[0]
-        return min(tried, key=lambda draft: self.demerit(draft.point), default=None)
+        return min(
+            tried,
+            key=lambda draft: self.demerit(draft.point, len(draft.jobs) * STEP_BYTES),
+            default=None,
+        )
 
 
-_FAST = _Preference(lambda point: point.cycles * (point.sram_bytes + 1) ** 0.015, 4, 150)
+_FAST = _Preference(lambda point, _: point.cycles * (point.sram_bytes + 1) ** 0.015, 4, 150)
 """Twice the SRAM must save 1% of the cycles."""
-_WITHIN = _Preference(lambda point: point.cycles * (point.sram_bytes + 1) ** 0.001, 8, 1000)
+_WITHIN = _Preference(lambda point, _: point.cycles * (point.sram_bytes + 1) ** 0.001, 8, 1000)
 
 
-def _small(rate: float) -> _Preference:
-    return _Preference(lambda point: (point.sram_bytes + 1) * (1 + rate * point.cycles), 8, 2500)
+def _small(fewest_cycles: float, footprint: float, thrift: float) -> _Preference:
+    """Less `thrift` gives up more cycles and flash for SRAM."""
+
+    def demerit(point: Point, commands: float) -> float:
+        slowness, growth = point.cycles / (fewest_cycles + 1), commands / (footprint + 1)
+        return (point.sram_bytes + 1) * (
+            1 + thrift * (_CYCLE_CHARGE * slowness + _FLASH_CHARGE * growth)
+        )
+
+    return _Preference(demerit, 8, 2500)
 
 
 class Search:
@@ -71,7 +86,7 @@ class Search:
         cache = self._target.arena_cache_size if self._target.dedicated_sram else None
         limit = min((each for each in (goal.sram, cache) if each is not None), default=None)
         if goal.optimise == "size":
-            draft = self._small(_CYCLE_CHARGE)
+            draft = self._small()
         elif goal.sram is None:
             draft = self._fast()
         else:
@@ -96,20 +111,25 @@ class Search:
         planner = self._planner(self._ports, 0, _TALL_HEIGHTS)
         return self._unlimited(planner, planner.most(), _FAST)
 
-    def _small(self, charge: float) -> Draft:
+    def _small(self, thrift: float = 1) -> Draft:
         planner = self._thorough
         fewest = min(plan.point.cycles for plan in planner.plans([planner.most()]))
-        return self._unlimited(planner, 2 * planner.least(), _small(charge / max(fewest, 1)))
+        least = planner.least()
+        preference = _small(fewest, self._weight_bytes() + least, thrift)
+        return self._unlimited(planner, min(2 * least, planner.unstriped()), preference)
 
     def _unlimited(self, planner: Planner, most: int, preference: _Preference) -> Draft:
-        def draft(plan: Plan) -> Draft:
-            budget, for_weights = plan.point.sram_bytes, plan.point.sram_bytes - plan.memory
-            layout = self._fitted(planner, plan, budget)
-            return Draft(layout, self._prices, layout.sram.nbytes + for_weights)
+        def drafts(plan: Plan) -> Iterator[Draft]:
+            foreseen = plan.point.sram_bytes
+            layout = self._fitted(planner, plan, foreseen)
+            budget = layout.sram.nbytes + foreseen - plan.memory
+            yield Draft(layout, self._prices, budget)
+            if budget * 1.03 < foreseen:
+                yield Draft(layout, self._prices, foreseen)
 
         plans = planner.plans(_budgets(planner.least(), most))
-        plans.sort(key=lambda plan: preference.demerit(plan.point))
-        best = preference.best(map(draft, _distinct(plans)))
+        plans.sort(key=lambda plan: preference.demerit(plan.point, plan.commands))
+        best = preference.best(chain.from_iterable(map(drafts, _distinct(plans))))
         assert best is not None
         return best
 
@@ -139,16 +159,18 @@ class Search:
 
     def _ample(self) -> int:
         """More SRAM than any schedule can put to use."""
-        weights = sum(self._prices.load(node).whole for node in self._graph.nodes)
-        return 2 * (sum(self._graph.sizes.values()) + weights)
+        return 2 * (sum(self._graph.sizes.values()) + self._weight_bytes())
+
+    def _weight_bytes(self) -> int:
+        return sum(self._prices.load(node).whole for node in self._graph.nodes)
 
     def _small_layouts(self) -> list[Layout]:
         """The same whatever the limit, so that the least figure reported is one that compiles."""
         if self._target.dedicated_sram:
             return [self._lay_out(self._planner(frozenset(self._graph.sizes), 0, ()).plans([0])[0])]
         self._layouts.clear()
-        self._small(_CYCLE_CHARGE)
-        self._small(_CYCLE_CHARGE / 1000)
+        self._small()
+        self._small(thrift=0.001)
         return list(self._layouts.values())
 
     def _spills(self, limit: int) -> Iterable[frozenset[Buffer]]:

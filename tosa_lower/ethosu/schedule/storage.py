@@ -24,7 +24,7 @@ class Storage:
     """Row y and channel c of a buffer are stored as row `y % rows` and channel `c % depth`."""
 
     buffers: tuple[Buffer, ...]
-    """More than one when results are computed in place."""
+    """More than one when results are computed in place. They are whole, and may differ in shape."""
     rows: int
     depth: int
     nbytes: int
@@ -44,6 +44,10 @@ class Storage:
     def top(self) -> int:
         """The end of the bytes that are ever alive."""
         return max(each.high for each in self.tenancies)
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.depth < self.buffers[0].shape[2]
 
     @property
     def rolls(self) -> bool:

@@ -53,7 +53,7 @@ class Survey:
             memory,
             *price,
             *load,
-            traffic=footprint.spill_traffic([*node.reads, node.target]),
+            spills=footprint.spill_traffic([*node.reads, node.target]),
             cramped=self.prices.price(node, node.height, limits.BRICK).staged - price.staged,
             ample=min(load.whole + load.thinnest, _AMPLE_SLICES * load.thinnest),
         )
@@ -85,7 +85,8 @@ class Survey:
             direct + overhead,
             sum(each.weights for each in wholes),
             max(each.thinnest for each in wholes),
-            traffic=footprint.spill_traffic(touched - inner) + steps * STEP_BYTES,
+            spills=footprint.spill_traffic(touched - inner),
+            commands=steps * STEP_BYTES,
             cramped=sum(each.staged + each.cramped for each in wholes) - staged,
             ample=sum(each.thinnest for each in wholes) * depth / limits.BRICK,
         )
@@ -102,7 +103,7 @@ class Survey:
                 break
             if node.target in read and node.target not in graph.rollable:
                 break
-            pressed |= whole.memory + 2 * whole.thinnest > self._floor or whole.traffic > 0
+            pressed |= whole.memory + 2 * whole.thinnest > self._floor or whole.spills > 0
             if pressed and cuts[start] < narrowest:
                 starts.append(start)
             narrowest = min(narrowest, cuts[start])

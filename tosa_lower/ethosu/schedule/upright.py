@@ -24,11 +24,11 @@ _LONG = 8
 """Pixels. Shorter rows gain nothing from stripes."""
 
 
-def upright(network: Network) -> Network | None:
-    """The same operations in the same order; None unless rows make up most of the results."""
+def upright(network: Network) -> Network:
+    """The same operations in the same order. Unchanged unless rows are most of the results."""
     in_rows = sum(_nbytes(each) for each in network.operations if _lies_flat(each))
     if 2 * in_rows <= sum(map(_nbytes, network.operations)):
-        return None
+        return network
     kernels: dict[int, Array] = {}
 
     @cache
