@@ -23,6 +23,8 @@ from tosa_lower.verify.source import Source, SourceNode, Tensors, at_port
 
 _FLOAT32_TOLERANCE, _FLOAT16_TOLERANCE = 1e-4, 1e-2
 """Relative to a tensor's largest magnitude."""
+_DYNAMIC_TOLERANCE = 3e-2
+"""For a float layer that rounds its input to 8 bits on the way."""
 _MOST_BIAS = 0.35
 """In steps. Rounding ties up rather than to even gives at most 0.25, and truncating gives 0.5."""
 
@@ -135,7 +137,8 @@ class LayerCheck:
 
     def _allowed(self, wanted: Array, rounded: bool) -> float:
         if wanted.dtype.kind == "f":
-            return self.float_tolerance * magnitude(wanted) + FLOAT_NOISE
+            tolerance = _DYNAMIC_TOLERANCE if rounded else self.float_tolerance
+            return tolerance * magnitude(wanted) + FLOAT_NOISE
         return float(self._steps * (rounded and wanted.dtype.kind != "b"))
 
     def _adopt(self, y: Value, name: str, found: Comparison) -> None:
@@ -144,7 +147,7 @@ class LayerCheck:
             raise _diverged(nodes, f"in tensor '{name}', {_described(found)}")
         earlier = self.differences.get(name) or LayerDifference(_names(nodes), name)
         total = self.differences[name] = earlier.including(found)
-        if total.unsaturated and abs(total.bias) > _MOST_BIAS + 2 / sqrt(total.unsaturated):
+        if abs(total.bias) > self._steps * _MOST_BIAS + 2 / sqrt(total.unsaturated or 1):
             raise _diverged(nodes, f"tensor '{name}' is {total.bias:+.2f} steps off on average")
         self._values[y] = as_stored(found.wanted)
 

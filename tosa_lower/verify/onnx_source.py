@@ -12,6 +12,7 @@ from tosa_lower.frontends.onnx import model as reading
 from tosa_lower.frontends.onnx.inputs import element_type
 from tosa_lower.verify.source import SourceNode, Tensors, running
 
+_ROUNDING = ("QuantizeLinear", "QLinear", "QGemm", "DynamicQuantize")
 _INTEGER_PRODUCTS = {
     "ConvInteger": (1, 3),
     "MatMulInteger": (1, 3),
@@ -100,9 +101,7 @@ def _computed_nodes(
             results = tuple(y for y in node.output if y and y in used)
             computed.update(results)
             name, *inner = map(reading.node_name, _nested(node))
-            rounds = "QuantizeLinear" in node.op_type or node.op_type.startswith(
-                ("QLinear", "QGemm")
-            )
+            rounds = node.op_type.startswith(_ROUNDING)
             yield SourceNode(name, node.op_type, operands, results, rounds, tuple(inner))
 
 

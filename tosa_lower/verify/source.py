@@ -20,7 +20,7 @@ class SourceNode(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     rounds: bool
-    """Whether its integer results are rounded, so that a correct one may be a step away."""
+    """Whether it rounds to a quantisation, so that a correct result may be a step away."""
     inner_names: tuple[str, ...] = ()
     """The nodes of its subgraphs."""
 
@@ -45,7 +45,8 @@ def running(name: str, runtime: str) -> Iterator[None]:
     except Exception as error:
         raise Error(
             f"{name}: {runtime} cannot run it, so there is nothing to compare with: "
-            f"{str(error).strip()}\nTo go on without that, lower it first and give the .tosa file"
+            f"{str(error).strip()}\nIf it rejects the values, give others with --inputs. "
+            "To go without this comparison, lower the model first and give the .tosa file"
         ) from error
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ai_edge_litert import interpreter as litert  # type: ignore[import-untyped]
 
 from tosa_lower import tflite_schema as schema
-from tosa_lower.frontends.tflite.model import Model
+from tosa_lower.frontends.tflite.model import Model, Operator
 from tosa_lower.ports import Port
 from tosa_lower.verify.source import SourceNode, Tensors, model_shape, running
 
@@ -55,11 +55,17 @@ class TfliteSource:
             return {name: interpreter.get_tensor(self._indices[name]) for name in names}
 
 
+def _is_hybrid(operator: Operator) -> bool:
+    """LiteRT quantises a float input at run time if the weights are integers."""
+    weights = operator.inputs[1] if len(operator.inputs) > 1 else None
+    return bool(weights and weights.dtype == np.int8 and operator.outputs[0].dtype.kind == "f")
+
+
 def _computed_nodes(model: Model) -> Iterator[SourceNode]:
     computed = set(model.inputs)
     for operator in model.operators:
         if inputs := tuple(x.name for x in operator.inputs if x and x in computed):
             computed.update(operator.outputs)
             outputs = tuple(y.name for y in operator.outputs)
-            rounds = any(y.quantization for y in operator.outputs)
+            rounds = any(y.quantization for y in operator.outputs) or _is_hybrid(operator)
             yield SourceNode(operator.source, operator.name, inputs, outputs, rounds)
