@@ -1,4 +1,4 @@
-"""Float models to the NPU in one command: python benchmarks/calibration.py MODELS_FOLDER [NAME...]"""
+"""Float models to the NPU: python benchmarks/calibration.py MODELS_FOLDER [NAME...]"""
 
 import argparse
 import json

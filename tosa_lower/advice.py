@@ -37,10 +37,11 @@ def require_integer(lowered: Lowered) -> None:
     if not operators:
         return
     require_quantized(lowered)
-    casts = [each for each in operators if each.op == "CAST"]
-    boundary = set(_sources(casts)).difference(lowered.float_nodes)
-    names = _sources(operators)
-    names = tuple(name for name in names if name not in boundary) or names
+    # Quantize, Dequantize and the ports' transposes are float only for the others' sake.
+    converting = _sources([each for each in operators if each.op == "CAST"])
+    computing = _sources([each for each in operators if each.op not in ("IDENTITY", "TRANSPOSE")])
+    culprits = [name for name in computing if name in lowered.float_nodes or name not in converting]
+    names = tuple(culprits) or _sources(operators)
     raise Refused([Problem(names, "float", INTEGER.text, "", _remedy(lowered))])
 
 

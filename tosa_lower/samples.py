@@ -111,6 +111,8 @@ def _by_input(batch: Mapping[str, _Stack], names: Sequence[str]) -> list[_Stack]
 
 
 def _feed(port: Port, stack: _Stack) -> _Feed:
+    if 0 in stack.shape:
+        raise UsageError(f"{stack.where}: it holds no samples")
     same = tuple(range(len(port.shape)))
     order = port.permutation or same
     model_shape = tuple(port.shape[axis] for axis in np.argsort(order))

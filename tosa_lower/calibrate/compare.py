@@ -138,5 +138,5 @@ class Judge:
 
 def _squares(wanted: Array, got: Array, quantization: Quantization) -> tuple[float, float]:
     """Of the error and of the signal. Clipping shows in the layers that it affects, not here."""
-    signal = np.nan_to_num(wanted.clip(*quantization.range), copy=False)
+    signal = wanted.clip(*quantization.range)
     return float(np.square(got - signal).sum()), float(np.square(signal).sum())

@@ -25,10 +25,11 @@ from tosa_lower.graph.passes import optimise
 
 Progress = Callable[[int, int], None]
 _PROBES = 3
-_SEARCHES = 2
-"""The second one adds the samples that the first one's choice served worst."""
+_SEARCHES = 3
+"""Each adds, as probes, the samples that the one before it served worst."""
 
 
+@np.errstate(all="ignore")  # attention masks hold infinities
 def calibrate(
     source: Source,
     feed: Feed,
@@ -61,6 +62,10 @@ def _require_float_and_supported(
     source: Source, feed: Feed, operators: Mapping[str, OperatorFunction]
 ) -> None:
     """The front end's refusals come quicker than onnxruntime's, and name the nodes."""
+    if any(node.op_type.startswith("DynamicQuantize") for node in source.model.graph.node):
+        raise UsageError(
+            f"--calibrate: {source.name} is quantised dynamically. Calibrate its float original"
+        )
     graph, _ = import_model(source, {port.name: port.shape for port in feed.ports}, operators)
     if problems := [node.layer.problem for node in graph.nodes if type(node.layer) is Refusal]:
         raise Refused(problems)
@@ -116,16 +121,16 @@ class _Trials:
             return trial
         mixer = Mixer(self._weighted, self._judge, plan_for(self._on_offer, ()))
         hard: set[int] = set()
+        harm: dict[Group, float] = {}
         for _ in range(_SEARCHES):
             worst = _worst_samples(trial.measured)
-            if worst[0] in hard:
+            if trial.cosine >= GOOD or worst[0] in hard:
                 break
             hard.update(worst)
             probes = [sample for index, sample in enumerate(self._samples) if index in hard]
             search = Search(self._net, self._on_offer, mixer, probes, trial.measured.padding)
-            trial = self.attempt(search.needed(self._tick))
-            if trial.cosine >= (GOOD + verdict.FLOOR) / 2:
-                return trial
+            harm = harm or search.harm(self._tick)
+            trial = self.attempt(search.needed(harm))
         return trial if trial.cosine >= verdict.FLOOR else self.attempt(self._on_offer)
 
 

@@ -70,7 +70,7 @@ class Placement:
             self.groups.update(dict.fromkeys(other.members, kept))
 
     def only_feeds_chains(self, name: str) -> bool:
-        return all(node and self.roots.get(node.output[0]) == name for node in self._uses(name))
+        return all(node and self.roots.get(node.output[0]) == name for node in self.uses(name))
 
     def _classify(self, node: onnx.NodeProto) -> None:
         x, y = next(name for name in node.input if name in self._net.activations), node.output[0]
@@ -152,7 +152,7 @@ class Placement:
             return False
         return not all(map(reads_it_unrounded, self._net.readers[name]))
 
-    def _uses(self, name: str) -> list[onnx.NodeProto | None]:
+    def uses(self, name: str) -> list[onnx.NodeProto | None]:
         """The readers that do not just pass some of the values on within the group."""
         return [
             node
@@ -169,7 +169,7 @@ class Placement:
             group.members.append(name)
             self.groups[name] = group
         for name, group in self.groups.items():
-            group.exits += [name] * len(self._uses(name))
+            group.exits += [name] * len(self.uses(name))
         for node in graph.node:
             if node.op_type == "Concat" and node.output[0] in self.groups:
                 self._join_parts(node.output[0], [x for x in node.input if x in self.groups])

@@ -21,6 +21,7 @@ RAISABLE = Rule(
     f"onnx.version_converter can raise the model to opset {PER_CHANNEL_OPSET}",
     "Export it with a newer opset.",
 )
+_DERIVED_SUFFIXES = ("_scale", "_zero_point", "_quantized")
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 
@@ -46,6 +47,7 @@ def prepare(source: Source, inputs: Sequence[Port], sample: Values) -> FloatMode
     model = _raised(standalone(source, inputs))
     graph = model.graph
     _name_nodes(graph)
+    _free_derived_names(graph)
     made = [name for node in graph.node for name in node.output if name]
     results = Session(model, made)(sample) | dict(sample)
     values = {name: value for name, value in results.items() if isinstance(value, np.ndarray)}
@@ -123,6 +125,23 @@ def _name_nodes(graph: onnx.GraphProto) -> None:
         name = node_name(node)
         node.name = "" if name in taken else name
         taken.add(name)
+
+
+def _free_derived_names(graph: onnx.GraphProto) -> None:
+    """The quantiser calls the scale of `x` `x_scale`, and so on, whether or not that is taken."""
+    inner = {name for node in graph.node for name in node.output}
+    inner.update(tensor.name for tensor in graph.initializer)
+    stems = inner | {info.name for info in graph.input}
+    derived = {stem + suffix for stem in stems for suffix in _DERIVED_SUFFIXES}
+    taken = derived & inner - {info.name for info in graph.output}
+
+    def free(name: str) -> str:
+        return f"{name}_in_source" if name in taken else name
+
+    for node in graph.node if taken else ():
+        node.input[:], node.output[:] = map(free, node.input), map(free, node.output)
+    for tensor in graph.initializer:
+        tensor.name = free(tensor.name)
 
 
 def _fold_constants(graph: onnx.GraphProto, values: Mapping[str, Array]) -> set[str]:

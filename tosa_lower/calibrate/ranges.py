@@ -1,10 +1,11 @@
 """Finds the range of each group of activations, and from it the two quantisations on offer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import log
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from tosa_lower.calibrate.placement import Group, Placement
 from tosa_lower.calibrate.prepare import FloatModel
@@ -12,6 +13,10 @@ from tosa_lower.calibrate.sessions import Session, Values
 from tosa_lower.graph import Quantization
 from tosa_lower.ports import Array
 
+_INFINITE = 1e30
+"""Masks use the largest float as well as infinity. Neither counts towards a range."""
+_NEGLIGIBLE = 2.0**-12
+"""A share of a Softmax's sum."""
 _BINS = 2048
 _PERCENTILE_TAIL = 1e-4
 _GRID_POINTS = 4097
@@ -28,9 +33,9 @@ class Range(NamedTuple):
     @staticmethod
     def of(values: Array) -> "Range":
         low, high = values.min(initial=0), values.max(initial=0)
-        if np.isfinite(low) and np.isfinite(high):
+        if max(-low, high) < _INFINITE:
             return Range(float(low), float(high))
-        return Range.of(values[np.isfinite(values)])
+        return Range.of(values[np.abs(values) < _INFINITE])
 
     @staticmethod
     def around(ranges: Iterable["Range"]) -> "Range":
@@ -69,10 +74,26 @@ class Survey:
         self.run, self.samples = Session(net.model, exits), samples
         self.ranges = dict.fromkeys(exits, Range(0, 0))
         self.means = {name: np.zeros(net.activations[name].shape, np.float32) for name in exits}
+        axes = {name: _softmax_axis(placement.uses(name)) for name in exits}
         for count, sample in enumerate(samples, 1):
             for name, values in self.run(sample).items():
-                self.ranges[name] = Range.around([self.ranges[name], Range.of(values)])
+                found = Range.of(values) if (axis := axes[name]) is None else _logits(values, axis)
+                self.ranges[name] = Range.around([self.ranges[name], found])
                 self.means[name] += (values - self.means[name]) / count
+
+
+def _softmax_axis(uses: Sequence[NodeProto | None]) -> int | None:
+    """If the one use of a tensor is a Softmax."""
+    if len(uses) == 1 and uses[0] and uses[0].op_type == "Softmax":
+        return next((a.i for a in uses[0].attribute if a.name == "axis"), -1)
+    return None
+
+
+def _logits(values: Array, axis: int) -> Range:
+    """Those far below the largest of their row, masked ones above all, may be clipped."""
+    low, high = Range.of(values)
+    floor = float(values.max(axis).min()) + log(_NEGLIGIBLE / values.shape[axis])
+    return Range(floor if values.min() < floor and floor > -_INFINITE else low, high)
 
 
 def choices(

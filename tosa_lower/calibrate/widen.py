@@ -1,5 +1,6 @@
 """Finds the activations that int8 ruins, by trying mixtures of int8 and int16 on a few samples."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,12 +15,15 @@ from tosa_lower.calibrate.sessions import Session, Values
 from tosa_lower.ports import Array
 
 GOOD = 0.98
-"""The cosine to float that `auto` aims for."""
+"""The cosine to float with which `auto` is content."""
+_AIM = 0.985
+"""Higher, since the search fits its few probes better than the other samples."""
 _ALLOWANCE = 0.005
 """What int8 may cost where even int16 is not that good."""
 _HARMLESS = 1 / 8
 """Groups that together use this little of the room for error are not told apart."""
 _RETRIES = 24
+"""How many of the chosen groups are tried in int8 again, the least useful first."""
 _CONTRIB = "com.microsoft"
 _PARAMETERS = ("low", "high", "scale")
 
@@ -97,33 +101,30 @@ class Search:
         ]
         self._sizes = {g: max(net.activations[name].size for name in g.members) for g in choices}
         self._best = self._cosines(choices.keys())
-        self._room = np.maximum(self._best - GOOD, _ALLOWANCE)
+        self._room = np.maximum(self._best - _AIM, _ALLOWANCE)
 
-    def needed(self, tick: Callable[[int, int], None]) -> set[Group]:
-        """A small set of groups which, in int16, bring the probes to the goal."""
-        harm: dict[Group, float] = {}
-        steps = len(self._choices) + _RETRIES
+    def harm(self, tick: Callable[[int, int], None]) -> dict[Group, float]:
+        """What each group costs in int8 while the rest are int16."""
+        found: dict[Group, float] = {}
         for group, strain in self._harm(list(self._choices)):
-            tick(len(harm), steps)
-            harm[group] = strain
+            tick(len(found), len(self._choices))
+            found[group] = strain
+        return found
+
+    def needed(self, harm: Mapping[Group, float]) -> set[Group]:
+        """A small set of groups which, in int16, bring the probes to the goal."""
         ranked = sorted(harm, key=lambda group: -harm[group] / self._sizes[group] ** 0.5)
-        low, high = 0, len(ranked)
-        while low < high:
-            middle = (low + high) // 2
-            if self._strain(set(ranked[:middle])) <= 1:
-                high = middle
-            else:
-                low = middle + 1
-        wide = set(ranked[:high])
-        retried = sorted(ranked[:high], key=lambda group: harm[group] / self._sizes[group])
-        for done, group in enumerate(retried[:_RETRIES], len(ranked)):
-            tick(done, steps)
+        count = bisect_left(
+            range(len(ranked)), True, key=lambda n: self._strain(set(ranked[:n])) <= 1
+        )
+        wide = set(ranked[:count])
+        for group in sorted(ranked[:count], key=lambda g: harm[g] / self._sizes[g])[:_RETRIES]:
             if self._strain(wide - {group}) <= 1:
                 wide.remove(group)
         return wide
 
     def _harm(self, groups: Sequence[Group]) -> Iterator[tuple[Group, float]]:
-        """What each group costs in int8 while the rest are int16. Halving skips the harmless."""
+        """Halving spares a trial for each harmless group."""
         strain = max(self._strain(self._choices.keys() - groups), 0)
         if strain <= _HARMLESS or len(groups) == 1:
             yield from ((group, strain / len(groups)) for group in groups)
