@@ -14,7 +14,14 @@ from tosa_lower.errors import FileError, Problem, Refused, Rule, Unsupported
 from tosa_lower.frontends.onnx.attributes import check_attributes, require_understood
 from tosa_lower.frontends.onnx.inputs import declared_tensor, element_type, fixed_inputs
 from tosa_lower.frontends.onnx.limits import DEPTH, MAX_DEPTH, Budget
-from tosa_lower.frontends.onnx.model import Source, domain_of, needed_nodes, node_name, opset_of
+from tosa_lower.frontends.onnx.model import (
+    Source,
+    domain_of,
+    needed_nodes,
+    node_name,
+    opset_of,
+    require_text,
+)
 from tosa_lower.frontends.onnx.narrowing import narrowing_notes
 from tosa_lower.frontends.onnx.operators import find_operator
 from tosa_lower.graph import Builder, Graph, Layer, Tensor
@@ -55,6 +62,7 @@ def import_model(
     graph = source.model.graph
     if not graph.output:
         raise FileError(f"{source.name}: this is not an ONNX model: it has no outputs")
+    require_text(source.name, (info.name for info in (*graph.input, *graph.output)))
     inputs, notes = fixed_inputs(graph, input_shapes)
     g = Importer(source, operators)
     where: tuple[str, ...] = ()
@@ -91,7 +99,7 @@ class _Frame(NamedTuple):
     """Inside a function, the attributes that it was called with."""
 
 
-class _Abandoned(Exception):
+class Abandoned(Exception):
     """A node inside a function or subgraph was refused."""
 
 
@@ -140,6 +148,13 @@ class Importer(Builder):
             folded = prod(shape) <= sum(x.size for x in inputs) + MAX_FOLDED_GROWTH
             self.budget.compute(prod(shape) if folded else 0)
         return super().apply(layer, inputs, shape, dtype)
+
+    def add_node(
+        self, layer: Layer, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
+        for x in inputs:
+            TYPE.require(not x.dtype.hasobject, "text or a sequence")
+        return super().add_node(layer, inputs, outputs)
 
     def run_model(self, inputs: Mapping[str, Tensor]) -> list[Tensor | None]:
         graph = self.source.model.graph
@@ -191,7 +206,7 @@ class Importer(Builder):
         self.budget.expand(len(nodes) + 1)
         results = self._run(frame._replace(depth=depth), nodes, outputs)
         if len(self.problems) > earlier or not all(results):
-            raise _Abandoned
+            raise Abandoned
         WELL_FORMED.require(_ABSENT not in results, "an absent input used as a result")
         return [self.reinterpret(y, None) for y in results if y]
 
@@ -227,10 +242,10 @@ class Importer(Builder):
             if None not in read:
                 return self._call(function, inputs, attributes)
         except Unsupported as broken:
-            self.problems.append(broken.at(self.sources, str(node.op_type)))
+            self.problems.append(broken.at(self.sources, node.op_type))
         except _MALFORMED as error:
-            self.problems.append(WELL_FORMED.broken(error).at(self.sources, str(node.op_type)))
-        except _Abandoned:
+            self.problems.append(WELL_FORMED.broken(error).at(self.sources, node.op_type))
+        except Abandoned:
             if self._frame.depth:
                 raise
         return self._stand_ins(inputs, self.problems[earlier:] or self.problems[-1:])
@@ -286,9 +301,10 @@ class Importer(Builder):
             return [None] * len(self.node.output)
         infos = map(self._declared.get, self.node.output)
         results = [info and declared_tensor(info) for info in infos]
+        computed = [x for x in inputs if x and self.producer(x)]
         for problem in problems:
             outputs = [y for y in results if y and problem is problems[-1]]
-            self.add_node(Refusal(problem), [x for x in inputs if x], outputs)
+            self.add_node(Refusal(problem), computed, outputs or [Tensor((), BOOL)])
         return results
 
     @cached_property

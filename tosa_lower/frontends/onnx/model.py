@@ -1,6 +1,6 @@
 """Reads an ONNX file: its tensors, its attributes, and its nodes in an order that can be run."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,8 +60,15 @@ def parse(data: bytes, name: str, folder: Path | None) -> Source:
     return Source(model, name, folder)
 
 
+def require_text(source: str, names: Iterable[object]) -> None:
+    """Protobuf hands over a damaged name as bytes."""
+    for name in names:
+        if type(name) is not str:
+            raise FileError(f"{source}: the file is damaged: the name {name!r} is not UTF-8")
+
+
 def node_name(node: onnx.NodeProto) -> str:
-    return str(node.name or next(filter(None, node.output), node.op_type))
+    return node.name or next(filter(None, node.output), node.op_type)
 
 
 def domain_of(proto: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
@@ -92,6 +99,7 @@ def needed_nodes(
     nodes = list(nodes)
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
+        require_text(source, (node.name, node.op_type, node.domain, *node.output))
         for name in filter(None, node.output):
             if producers.setdefault(name, index) != index:
                 raise FileError(f"{source}: two nodes both produce {name!r}")

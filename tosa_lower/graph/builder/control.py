@@ -34,20 +34,23 @@ class ControlBuilder(ResamplingBuilder):
         _require_alike(first[1], second[1])
         captured = _captured(first, second)
         layer = layers.Branch(_nested(captured, *first), _nested(captured, *second))
-        return list(self.add_node(layer, [condition, *captured], _fresh(first[1])))
+        return list(self.add_node(layer, [condition, *captured], self._fresh(first[1])))
 
     def loop(
         self, state: Sequence[Tensor], body: Callable[[list[Tensor]], Sequence[Tensor]]
     ) -> list[Tensor]:
         """`while state[0]: state = body(state)`, where `body` adds the layers of one iteration."""
         state = [self._truth(state[0]), *state[1:]]
-        current = [self._runtime_tensor(x.shape, x.dtype, x.quantization) for x in state]
+        current = self._fresh(state)
         nodes, results = self._trace(lambda: body(current))
         _require_alike(current, results)
         captured = [x for x in _captured((nodes, results)) if x not in current]
         layer = layers.Loop(_nested(current + captured, nodes, results + captured))
         inputs = [*state, *captured]
-        return list(self.add_node(layer, inputs, _fresh(inputs)))[: len(state)]
+        return list(self.add_node(layer, inputs, self._fresh(inputs)))[: len(state)]
+
+    def _fresh(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [self._runtime_tensor(x.shape, x.dtype, x.quantization) for x in tensors]
 
     def _truth(self, condition: Tensor) -> Tensor:
         SHAPES.require(condition.dtype == BOOL and condition.size == 1, f"condition {condition}")
@@ -61,10 +64,6 @@ class ControlBuilder(ResamplingBuilder):
             return self._nodes, results
         finally:
             self._nodes, self._conversions = outer
-
-
-def _fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [x.like(x.shape) for x in tensors]
 
 
 def _require_alike(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:

@@ -17,8 +17,9 @@ class MovementBuilder(CoreBuilder):
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """One length may be -1."""
         wanted = tuple(map(int, shape))
-        if wanted.count(-1) == 1 and prod(wanted):
-            wanted = with_axis(wanted, wanted.index(-1), x.size // abs(prod(wanted)))
+        known = abs(prod(wanted))
+        if wanted.count(-1) == 1 and known:
+            wanted = with_axis(wanted, wanted.index(-1), x.size // known)
         if prod(wanted) != x.size or min(wanted, default=0) < 0:
             raise SHAPES.broken(f"{list(x.shape)} reshaped to {list(map(int, shape))}")
         node = self.producer(x)

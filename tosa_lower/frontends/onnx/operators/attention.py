@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Literal
 
+from tosa_lower.errors import Rule
 from tosa_lower.frontends.onnx.attributes import VALUE
 from tosa_lower.frontends.onnx.importer import Importer
 from tosa_lower.frontends.onnx.operators.common import (
@@ -20,6 +21,13 @@ from tosa_lower.frontends.onnx.operators.rearranging import diagonals
 from tosa_lower.graph import Tensor
 from tosa_lower.graph.builder.core import SHAPES
 from tosa_lower.graph.tensor import BOOL, INT32, Dtype
+
+DISPUTED = Rule(
+    "Attention",
+    "softcap comes without masks, and is_causal without nonpad_kv_seqlen, "
+    "since ONNX and onnxruntime combine them differently",
+    "Export the attention as MatMul and Softmax nodes.",
+)
 
 
 def by_head(g: Importer, x: Tensor, heads: int) -> Tensor:
@@ -83,6 +91,9 @@ def Attention(
 ) -> list[Tensor]:
     """Softmax is computed in float32. A query whose keys are all masked gives zeros."""
     VALUE.require(softcap >= 0, f"softcap={softcap}")
+    DISPUTED.require(
+        not (softcap and (mask or is_causal or lengths)) and not (is_causal and lengths)
+    )
     key, value = by_head(g, key, kv_num_heads), by_head(g, value, kv_num_heads)
     key = g.concat([past_key, key], 2) if past_key else key
     value = g.concat([past_value, value], 2) if past_value else value
@@ -101,7 +112,7 @@ def Attention(
     biases = [as_bias(g, each, scores.dtype) for each in masks]
     stages = [scores, reduce(g.add, biases, scores)]
     capped = g.mul(g.unary("tanh", g.div(stages[1], softcap)), softcap) if softcap else stages[1]
-    stages += [capped, _shares(g, capped, [] if softcap else biases)]
+    stages += [capped, _shares(g, capped, biases)]
     y = g.cast(grouped_product(g, stages[3], widened(g, value)), query.dtype)
     y = joined_heads(g, y) if query.rank == 3 else y
     return [y, key, value, g.cast(stages[qk_matmul_output_mode], query.dtype)]

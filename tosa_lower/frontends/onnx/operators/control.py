@@ -8,7 +8,7 @@ from onnx import GraphProto
 
 from tosa_lower.errors import Rule
 from tosa_lower.frontends.onnx.attributes import VALUE
-from tosa_lower.frontends.onnx.importer import Importer
+from tosa_lower.frontends.onnx.importer import Abandoned, Importer
 from tosa_lower.frontends.onnx.operators.common import Ints, Optional, stack
 from tosa_lower.graph import Tensor
 from tosa_lower.graph.builder.core import SHAPES
@@ -32,7 +32,16 @@ def If(
 ) -> list[Tensor]:
     """With a run-time condition, both branches give the same shapes."""
     chosen, otherwise = (partial(g.subgraph(graph), ()) for graph in (then_branch, else_branch))
-    return g.branch(condition, chosen, otherwise)
+
+    def first() -> list[Tensor]:
+        try:
+            return chosen()
+        except Abandoned:
+            if not condition.is_constant:
+                otherwise()  # so that its refusals are listed too
+            raise
+
+    return g.branch(condition, first, otherwise)
 
 
 def Loop(

@@ -68,9 +68,12 @@ def DequantizeLinear(
     STORAGE.require(x.dtype.kind in "iu", x.dtype)
     zero = zero_point or g.constant(0, x.dtype)
     if x.is_constant and scale.is_constant and zero.is_constant:
-        if block_size:
-            scale, zero = (_spread(g, p, x, axis, block_size) for p in (scale, zero))
-        return g.weights(x.data, scale.data, zero.data, axis, dtype)
+        if not block_size:
+            return g.weights(x.data, scale.data, zero.data, axis, dtype)
+        # Quantisers give a block a negative scale where that makes better use of -8.
+        SCALE.require(np.isfinite(scale.data).all(), "a block's scale that is not finite")
+        step, origin = (_spread(g, p, x, axis, block_size).data for p in (scale, zero))
+        return g.constant((x.data.astype(FLOAT32) - origin.astype(FLOAT32)) * step, dtype)
     if _is_per_tensor(scale, zero):
         quantization = Quantization(scale.data.item(), zero.data.item(), x.dtype.name)
         return g.dequantize(g.reinterpret(x, quantization), dtype)
