@@ -150,6 +150,12 @@ def test_padding_is_left_to_its_reader():
     assert len(b.check(*results)) == 3
 
 
+def test_padding_stays_free_through_the_slice_that_makes_a_stride_exact():
+    b = Blocks()
+    padded = b.pad(b.variable((1, 6, 6, 16)), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    assert len(b.check(b.layer(padded, 4, (3, 3), (2, 2)))) == 1
+
+
 @pytest.mark.parametrize("dtype", [INT8, INT16, INT32])
 def test_a_convolution_rescales_to_any_width_by_itself(dtype):
     b = Blocks()

@@ -1,5 +1,6 @@
 """Elementwise operations, on narrow operands where that is exact and in 32 bits otherwise."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
@@ -56,18 +57,18 @@ def result_bounds(kind: Kind, a: Bounds, b: Bounds) -> Bounds:
     return min(corners), max(corners)
 
 
-_EXACT = {
+_EXACT: dict[Kind, Callable[[int, int], int]] = {
     Kind.MUL: int.__mul__,
     Kind.ADD: int.__add__,
     Kind.SUB: int.__sub__,
-    Kind.MIN: lambda a, b: min(a, b),
-    Kind.MAX: lambda a, b: max(a, b),
+    Kind.MIN: min,
+    Kind.MAX: max,
     Kind.SHL: int.__lshift__,
     Kind.SHR: lambda a, b: (a + (1 << b >> 1)) >> b,
 }
 
 
-def binary(kind: Kind, a: Tensor, b: Tensor, shift: int = 0) -> Tensor:
+def binary(kind: Kind, a: Tensor, b: Tensor, *, shift: int = 0) -> Tensor:
     """An int32 result that must not overflow, after a rounding `shift` for MUL."""
     shape = np.broadcast_shapes(a.shape, b.shape)
     if not shift:
@@ -141,7 +142,7 @@ def narrow_operand(x: Tensor) -> Operand | None:
     if not x.stage.is_uniform:
         return None
     lowered = as_read(x.source, adding(x.stage.bias))
-    return lowered and Operand(lowered, replace(x.stage, bias=IDENTITY.bias))
+    return Operand(lowered, replace(x.stage, bias=IDENTITY.bias)) if lowered else None
 
 
 def _narrow_constant(x: Tensor, itemsize: int) -> Operand | None:

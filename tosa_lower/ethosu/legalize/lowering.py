@@ -14,7 +14,7 @@ from tosa_lower.ethosu.legalize import (
     resize,
     rules,
 )
-from tosa_lower.ethosu.legalize.node import Node, tensor_of
+from tosa_lower.ethosu.legalize.node import Lowering, Node, tensor_of
 from tosa_lower.ethosu.legalize.npu import Npu
 from tosa_lower.ethosu.legalize.simplify import simplify, use_counts
 from tosa_lower.ethosu.legalize.stored import Stored
@@ -23,7 +23,7 @@ from tosa_lower.ethosu.operations import Network
 from tosa_lower.ports import Port
 from tosa_lower.tosa.ir import Block, DType, Operator, Value
 
-LOWERINGS = {
+LOWERINGS: dict[str, Lowering] = {
     op: lowering
     for module in (convolution, matmul, movement, pointwise, pooling, reduction, resize)
     for op, lowering in module.LOWERINGS.items()

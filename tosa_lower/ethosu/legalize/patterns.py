@@ -115,7 +115,7 @@ class Patterns:
         depth = chains[0][0].output.shape[3]
         if (
             depth * 2 > LANES
-            or len({self._form(*each, i * depth) for i, each in enumerate(chains)}) > 1
+            or len({self._form(each, i * depth) for i, each in enumerate(chains)}) > 1
         ):
             return None
         slice_, convolution, _ = chains[0]
@@ -158,8 +158,9 @@ class Patterns:
             value = step.inputs[0]
         return chain if chain[-1].output.dtype.bits < 32 else None
 
-    def _form(self, slice_: Operator, conv: Operator, rescale: Operator, start: int) -> object:
+    def _form(self, chain: list[Operator], start: int) -> object:
         """What all groups must have in common."""
+        slice_, conv, rescale = chain
         origin = self._constants(slice_)[0] - (0, 0, 0, start)
         zero_points = (*self._constants(conv)[2:], self._constants(rescale)[3])
         geometry = (tuple(conv.attributes[name]) for name in ("pad", "stride", "dilation"))

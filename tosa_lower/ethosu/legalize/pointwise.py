@@ -108,7 +108,7 @@ def _comparison(outcomes: Array) -> Lowering:
 def mul(node: Node) -> Tensor:
     a, b = node.tensor(0), node.tensor(1)
     if shift := node.number(2):
-        return binary(Kind.MUL, a, b, shift)
+        return binary(Kind.MUL, a, b, shift=shift)
     return integers.multiply(Int(a), Int(b)).tensor
 
 

@@ -61,10 +61,10 @@ class _Sampling(NamedTuple):
 
 def resize(node: Node) -> Tensor:
     x = node.tensor()
-    scale, offsets = node.data(1).tolist(), node.data(2).tolist()
+    ratios, offsets = node.data(1).reshape(2, 2).tolist(), node.data(2).tolist()
     rows, columns = (
-        _Sampling(x.shape[1 + axis], node.shape[1 + axis], *scale[2 * axis : 2 * axis + 2], offset)
-        for axis, offset in enumerate(offsets)
+        _Sampling(x.shape[axis], node.shape[axis], unit, step, offset)
+        for axis, (unit, step), offset in zip((1, 2), ratios, offsets, strict=True)
     )
     if node["mode"] == "NEAREST":
         return x.take(1, rows.nearest()).take(2, columns.nearest())

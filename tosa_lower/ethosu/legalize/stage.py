@@ -228,7 +228,7 @@ def output(stage: Stage, place: Stored) -> Output | None:
         return None if stage.zero_point or stage.clamp else Output(place, Activation())
     ofm = place.minus(stage.zero_point)
     clamp = bounds_of(np.clip(stage.clamp, *place.limits)) if stage.clamp else place.limits
-    return ofm and Output(ofm, Activation(None if clamp == place.limits else clamp))
+    return Output(ofm, Activation(None if clamp == place.limits else clamp)) if ofm else None
 
 
 def _table_output(stage: Stage, table: Array, place: Stored) -> Output | None:

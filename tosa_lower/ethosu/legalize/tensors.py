@@ -375,6 +375,18 @@ class Padded(Tensor):
         self.padding, self.fill = padding, fill
         self.depth = self.inner.depth + 1
 
+    def take(self, axis: int, indices: range | Array) -> Tensor:
+        """A slice stays a padded tensor, as long as it has some of the inner one."""
+        if not (self.is_waiting and isinstance(indices, range) and indices.step == 1):
+            return super().take(axis, indices)
+        first, stop = (each - self.padding[axis][0] for each in (indices.start, indices.stop))
+        kept = range(max(first, 0), min(stop, self.inner.shape[axis]))
+        if not kept:
+            return super().take(axis, indices)
+        padding = list(self.padding)
+        padding[axis] = kept.start - first, stop - kept.stop
+        return Padded(self.inner.take(axis, kept), padding, self.fill)
+
     def _write(self, place: Stored) -> None:
         for axis, (before, after) in enumerate(self.padding):
             whole = range(place.shape[axis])
