@@ -31,7 +31,7 @@ def convert_layer(node: Node, values: Mapping[Tensor, Value], options: Options) 
     if converter is None:
         raise NO_CONVERTER.broken(type(node.layer).__name__)
     conversion = Conversion(node, values, options)
-    results = None
+    results: Value | tuple[Value, ...] | None = None
     if node.double_round and node.output.quantization:
         from tosa_lower.converters.litert import CONVERTERS
 

@@ -8,7 +8,7 @@ from tosa_lower.converters.conversion import Conversion
 from tosa_lower.converters.elementwise import on_common_scale
 from tosa_lower.converters.fixed import Fixed, fixed, power_of_two, store, widened
 from tosa_lower.converters.inverse import shift_left, shift_right
-from tosa_lower.converters.litert_rounding import is_standard, step
+from tosa_lower.converters.litert_rounding import is_standard, rounded_away, step
 from tosa_lower.converters.table import lookup32
 from tosa_lower.graph.layers import Softmax, Unary
 from tosa_lower.graph.tensor import Quantization, Tensor
@@ -67,7 +67,9 @@ def _half_reciprocal(c: Conversion, x: Value) -> Value:
     """1/x with 29 fraction bits, for a half <= x < 1 with 31: three steps of Newton's method."""
     y = c.add(c.mul(x, -round(32 / 17 * 2**29), 31), round(48 / 17 * 2**29))
     for _ in range(3):
-        y = c.add(y, shift_left(c, c.mul(y, c.sub(2**29, c.mul(x, y, 31)), 31), 2))
+        correction = c.mul(y, c.sub(2**29, c.mul(x, y, 31)), 31)
+        # Times four. An NPU needs seven operations for a left shift that might overflow.
+        y = c.add(y, c.mul(correction, 8, 1))
     return y
 
 
@@ -75,10 +77,9 @@ def _softmax16(c: Conversion, x: Fixed, axes: tuple[int, ...]) -> Value:
     def look_up(
         function: litert_tables.Function, span: float, zero_point: int, position: Value
     ) -> Value:
-        scales = np.float32([span / _INT16_SPAN, 2 / _INT16_SPAN]).astype(np.float64)
-        entries = litert_tables.interpolated(function, scales[0], zero_point, scales[1])
-        found = c.table(power_of_two(c, c.add(position, zero_point), 0, DType.INT16), entries)
-        return shift_right(c, found, FRACTION_BITS)
+        scale, output_scale = (np.float64(np.float32(n / _INT16_SPAN)) for n in (span, 2))
+        entries = litert_tables.interpolated(function, scale, zero_point, output_scale)
+        return _look_up(c, power_of_two(c, c.add(position, zero_point), 0, DType.INT16), entries)
 
     largest = x._replace(value=c.reduce("REDUCE_MAX", x.value, *axes))
     distance = c.sub(widened(c, x).value, widened(c, largest).value)
@@ -86,7 +87,7 @@ def _softmax16(c: Conversion, x: Fixed, axes: tuple[int, ...]) -> Value:
     if ratio > 2**12:  # RESCALE is undefined for the far distances, which saturate anyway
         distance = c.binary("MAXIMUM", distance, -16)
     distance = c.rescale(distance, *scaling(ratio), DType.INT32, double_round=True)
-    powers = look_up(np.exp, _EXP_REACH, INT16_MAX, c.binary("MAXIMUM", distance, -_INT16_SPAN))
+    powers = look_up(np.exp, _EXP_REACH, INT16_MAX, distance)
     total = c.reduce("REDUCE_SUM", powers, *axes)
     zeros = c.unary("CLZ", total)
     excess = c.sub(shift_right(c, shift_left(c, total, c.sub(zeros, 1)), 14), 2**16)
@@ -102,18 +103,22 @@ def unary(c: Conversion, layer: Unary, x: Tensor) -> Value | None:
     if not (known and is_standard(x) and _has_unit_range(y, 0, 2**15)):
         return None
     is_tanh = layer.function == "tanh"
+    bits = 8 if is_tanh else 9
     position = c.rescale(c.value(x), *_position_scaling(step(x)), DType.INT32)
-    extra_bits = 1 if is_tanh else 2
-    knots = litert_tables.sigmoid_knots() - 2**15
-    # The last segment jumps to a constant, so the curve is cut just before it and topped up.
-    end = 255 << FRACTION_BITS + extra_bits
-    size = c.binary("MINIMUM", c.unary("ABS", position), end)
-    height = _finely_interpolated(c, size, knots, extra_bits)
-    sign = c.clamp(position, -1, 1)
+    segment = power_of_two(c, c.sub(position, 1 << bits - 1), -bits, DType.INT16)
+    index = power_of_two(c, segment, FRACTION_BITS, DType.INT16)
+    # TABLE has too few fraction bits, so it only gives the line that each segment lies on.
+    upper = (litert_tables.sigmoid_knots() - 2**15).clip(max=INT16_MAX - (not is_tanh))
+    knots = np.pad(np.append(-upper[:0:-1], upper), (1, 2), "edge")
+    slopes = np.diff(knots)
+    intercepts = knots[:-1] - slopes * np.arange(-256, 257)
+    # With a shift, MUL is known not to wrap, which spares an NPU several operations.
+    rise = c.mul(position, _look_up(c, index, 2 * slopes), 1)
+    height = Fixed(c.add(rise, c.mul(_look_up(c, index, intercepts), 2 << bits, 1)), 1.0, 2**24)
     if is_tanh:
-        return power_of_two(c, c.mul(shift_right(c, height, 8), sign), 0, DType.INT16)
-    height = c.sub(height, shift_left(c, c.binary("MAXIMUM", c.sub(size, end - 1), 0), 9))
-    return power_of_two(c, c.add(c.mul(shift_right(c, height, 10), sign), 2**14), 0, DType.INT16)
+        return rounded_away(c, height, 2.0**-8)
+    centred = power_of_two(c, rounded_away(c, height, 2.0**-10), 0, DType.INT32)
+    return power_of_two(c, c.add(centred, 2**14), 0, DType.INT16)
 
 
 def _position_scaling(scale: float) -> tuple[int, int]:
@@ -123,12 +128,7 @@ def _position_scaling(scale: float) -> tuple[int, int]:
     return int(real * 2**shift) << 16, shift + 16
 
 
-def _finely_interpolated(c: Conversion, x: Value, knots: Array, extra_bits: int) -> Value:
-    """A TABLE with more fraction bits: between two of its positions the curve is straight."""
-    entries = np.concatenate([np.full(256, knots[0]), knots, knots[-1:]])
-    whole = shift_right(c, c.sub(x, 1 << extra_bits >> 1), extra_bits)
-    first, second = (
-        c.table(power_of_two(c, at, 0, DType.INT16), entries) for at in (whole, c.add(whole, 1))
-    )
-    rest = c.sub(x, shift_left(c, whole, extra_bits))
-    return c.add(shift_left(c, first, extra_bits), c.mul(c.sub(second, first), rest))
+def _look_up(c: Conversion, x: Value, entries: Array) -> Value:
+    """An int16 table's rounded result, in int32."""
+    rounded = power_of_two(c, c.table(x, entries), -FRACTION_BITS, DType.INT16)
+    return power_of_two(c, rounded, 0, DType.INT32)

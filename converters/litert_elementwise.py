@@ -65,9 +65,9 @@ def _agree(
 ) -> bool:
     """Whether both roundings give the same output for every pair of 8-bit operands."""
     changed = [simple != exact for simple, exact in zip(once, twice, strict=True)]
-    rows, columns = (mask if mask.any() else slice(None) for mask in changed)
     if not any(mask.any() for mask in changed):
         return True
+    rows, columns = (mask if mask.any() else slice(None) for mask in changed)
     low, high = (limit - output_zero_point(c) for limit in DType.holding(c.output.dtype).limits)
     combine = np.add if function == "add" else np.subtract
     first, second = (
@@ -95,7 +95,7 @@ def quantize(c: Conversion, _: Quantize, x: Tensor) -> Value | None:
 def _thresholds(steps: Array, scale: float) -> Array:
     """The least float32 that rounds to more than each of these steps."""
     ties = steps + 0.5
-    least = (ties * scale * (1 - np.sign(ties) * 2.0**-22)).astype(np.float32)
+    least: Array = (ties * scale * (1 - np.sign(ties) * 2.0**-22)).astype(np.float32)
     for _ in range(8):  # the start is at most this many floats too low
         quotient = least / np.float32(scale)
         rises = np.where(ties > 0, quotient >= ties, quotient > ties)

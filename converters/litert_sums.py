@@ -43,7 +43,8 @@ def fully_connected(
 
 def _has_kernel(c: Conversion, x: Tensor, weights: Tensor, bias: Tensor) -> bool:
     steps = weights.steps
-    return bool(is_standard(x, c.output) and steps and steps.integers.itemsize == 1 and bias.steps)
+    stored = steps and steps.integers.itemsize == 1 and steps.per_row() and bias.steps
+    return bool(stored and is_standard(x, c.output))
 
 
 def _after_convolution(c: Conversion, sums: Fixed) -> Value:
@@ -69,9 +70,10 @@ def _in_int32(c: Conversion, sums: Fixed) -> Fixed:
     _, weights, bias = c.node.inputs
     if sums.value.dtype is not DType.INT48:
         return sums
-    assert weights.steps and bias.steps
+    assert weights.steps
     rows = (weights.steps.integers - weights.steps.zero_point).reshape(weights.shape[0], -1)
-    reach = np.abs(rows).sum(axis=1) * 2.0**15 + np.abs(bias.steps.integers.astype(np.float64))
+    unit = sums.scale if np.size(sums.scale) == bias.size else np.min(sums.scale)
+    reach = np.abs(rows).sum(axis=1) * 2.0**15 + np.abs(bias.exact()) / unit
     sums = sums._replace(bound=min(sums.largest, float(reach.max()) + 1))
     if sums.largest > 2**31:
         return widened(c, sums)
@@ -82,6 +84,7 @@ def _by_short_multiplier(c: Conversion, sums: Fixed, ratio: Real) -> Value:
     """64-bit sums take the upper half of the multiplier, and are rounded once."""
     multiplier, shift = scaling(ratio)
     real = np.ldexp(short_multiplier(multiplier).astype(np.float64), 16 - shift)
+    real = np.where(ratio < 2.0**-32, 0, real)  # LiteRT gives up on these, and on their bias
     return store(c, sums._replace(scale=real * step(c.output)), coarse=True)
 
 

@@ -1,10 +1,10 @@
 """The fixed-point primitives of TFLite's kernels, on int64 arrays that hold narrower values."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tosa_lower.rescale.scaling import Integers, apply_scaling, scaling
 
@@ -16,7 +16,7 @@ class Multiplier(NamedTuple):
     exponent: int
 
     @staticmethod
-    def of(real: float | np.floating) -> "Multiplier":
+    def of(real: float | np.floating[Any]) -> "Multiplier":
         multiplier, shift = scaling(real)
         return Multiplier(int(multiplier), 31 - int(shift))
 
@@ -30,7 +30,7 @@ def short_multiplier(multiplier: ArrayLike) -> Integers:
     return np.asarray(np.minimum((np.asarray(multiplier, np.int64) + 2**15) >> 16, 2**15 - 1))
 
 
-def round_away(x: ArrayLike) -> np.typing.NDArray[np.floating]:
+def round_away(x: ArrayLike) -> NDArray[np.floating[Any]]:
     """C's `round`, in the precision of `x`."""
     whole = np.trunc(x)
     return np.asarray(whole + np.trunc(2 * (np.asarray(x) - whole)))
@@ -46,7 +46,7 @@ def divided(x: Integers, exponent: int) -> Integers:
     return np.asarray(np.sign(x) * apply_scaling(np.abs(x), 1, exponent))
 
 
-def multiplied(x: ArrayLike, real: float | np.floating) -> Integers:
+def multiplied(x: ArrayLike, real: float) -> Integers:
     """`x * real`, rounded twice as most kernels do."""
     return apply_scaling(np.asarray(x) * int(np.sign(real)), *scaling(abs(real)), double_round=True)
 

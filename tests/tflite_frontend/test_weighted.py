@@ -137,6 +137,24 @@ def test_fully_connected_with_computed_weights(bias, kind):
     assert not net.check(steps=1, npu=True).float_nodes
 
 
+def test_16x8_channel_with_a_vanishing_multiplier_is_zero():
+    net, scales = Net(), np.float32([1e-2, 1e-10])
+    x, weights = (
+        net.input((I16, 1e-3, 0), [1, 4, 4, 1]),
+        net.constant([[[[9]]]] * 2, (I8, scales, 0)),
+    )
+    bias = net.constant([5, 2**37], ("int64", scales * 1e-3, 0))
+    net.op("CONV_2D", [x, weights, bias], (I16, 1e-3, 0), "Conv2D", **WINDOWS[0])
+    net.check(npu=True)
+
+
+def test_16x8_fully_connected_beyond_32_bits(rng):
+    net, integers = Net(), rng.integers(-127, 128, (20, 4096))
+    inputs = [net.input((I16, 1e-4, 0), [4, 4096]), net.constant(integers, (I8, 0.003, 0)), -1]
+    net.op("FULLY_CONNECTED", inputs, (I16, 0.03, 0), "FullyConnected")
+    assert not net.check([np.sign(integers[:4]) * 32767], steps=1, npu=True).float_nodes
+
+
 @pytest.mark.parametrize("output_scale", [1.0, 1.5])
 def test_fully_connected_ties_go_away_from_zero(output_scale):
     net = Net()
@@ -154,7 +172,7 @@ def test_batch_matmul(dtype, left, right, adjoint, kind):
     net = Net()
     inputs = [net.input(kind(dtype), shape) for shape in (left, right)]
     net.op("BATCH_MATMUL", inputs, kind(dtype, 40), "BatchMatMul", adjX=adjoint, adjY=adjoint)
-    assert not net.check(npu=dtype == I8).float_nodes
+    assert not net.check(npu=dtype != F32).float_nodes
 
 
 @pytest.mark.parametrize("stored", ["float16", (I8, 0.01, 3), (I8, [0.01, 0.02, 0.03], 0)])

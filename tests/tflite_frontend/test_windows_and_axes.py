@@ -56,6 +56,8 @@ def test_resize_bilinear(before, after, mode, dtype, kind):
         ([1, 7, 7, 64], [1, 2], True),
         ([1, 4, 4, 99], [2, 1], False),
         ([6, 20, 5], [-1], False),
+        ([6, 5], [], False),
+        ([9], [0], False),
         ([3, 70, 30], [0, 1, 1], True),
     ],
 )

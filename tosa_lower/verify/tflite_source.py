@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from importlib.metadata import version
 
 import numpy as np
-from ai_edge_litert import interpreter as litert  # type: ignore[import-untyped]
+from ai_edge_litert import interpreter as litert
 
 from tosa_lower import tflite_schema as schema
 from tosa_lower.frontends.tflite.model import Model, Operator

@@ -82,7 +82,7 @@ class _Importer:
         if declared not in self._values:
             contents = self._model.contents(declared)
             if declared.is_variable:  # only its type matters: an operator's state starts at zero
-                value = declared.zero()
+                value = declared.zero
             elif contents.size or 0 in declared.shape:
                 value = declared.constant(contents)
             else:

@@ -75,10 +75,10 @@ class Kernels(Builder):
     @property
     def output_quantization(self) -> Quantization:
         """What the file gives the operator's result."""
-        return quantization_of(self.operator.outputs[0].zero())
+        return quantization_of(self.operator.outputs[0].zero)
 
     def result(self, shape: Sequence[int]) -> Tensor:
-        return self.operator.outputs[0].zero().like(tuple(shape))
+        return self.operator.outputs[0].zero.like(tuple(shape))
 
     def exactly(self, layer: Layer, inputs: Sequence[Tensor], y: Tensor) -> Tensor:
         """Adds a layer that rounds as LiteRT does."""
@@ -96,9 +96,9 @@ class Kernels(Builder):
         inputs = [self.with_rank(x, len(shape)) for x in (a, b)]
         return self.exactly(layers.Binary(function), inputs, self.result(shape))
 
-    def rescale(self, x: Tensor, ratio: float | np.floating, into: Quantization) -> Tensor:
+    def rescale(self, x: Tensor, ratio: float, into: Quantization) -> Tensor:
         """Multiplies the steps of `x` by `ratio`, whatever the two scales are."""
-        x = self.reinterpret(x, quantization_of(x)._replace(scale=float(ratio) * into.scale))
+        x = self.reinterpret(x, quantization_of(x)._replace(scale=ratio * into.scale))
         return self.exactly(layers.Quantize(), [x], x.quantized(into))
 
     def table(self, x: Tensor, steps: Array) -> Tensor:
@@ -113,7 +113,7 @@ class Kernels(Builder):
         least, most = x.quantization.range
         if low <= least and most <= high:
             return x
-        bounds = np.float32([max(low, least), min(high, most)]) / scale32(x)
+        bounds = np.array([max(low, least), min(high, most)], np.float32) / scale32(x)
         low, high = (round_away(bounds).astype(np.float64) * x.quantization.scale).tolist()
         return self.exactly(layers.Clamp(low, high), [x], x.like(x.shape))
 

@@ -1,6 +1,7 @@
 """The tensors and operators of a .tflite file."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class Declared:
         signature = self._lengths(schema.Tensor.SHAPE_SIGNATURE) or self.shape
         return [size if size >= 0 else "?" for size in signature]
 
-    @property
+    @cached_property
     def dtype(self) -> Dtype:
         name = "int8" if self.code == schema.INT4 else schema.DTYPES.get(self.code)
         TYPE.require(name, f"type code {self.code} in '{self.name}'")
@@ -58,7 +59,7 @@ class Declared:
     def is_variable(self) -> bool:
         return bool(self.table.scalar(schema.Tensor.IS_VARIABLE, "?"))
 
-    @property
+    @cached_property
     def quantization(self) -> Quantization | None:
         scales, zero_points = self._steps()
         if not scales.size:
@@ -67,6 +68,7 @@ class Declared:
             raise PER_TENSOR.broken(f"{scales[:3]} in '{self.name}'")
         return Quantization(float(scales[0]), int(zero_points[0]), self.dtype.name)
 
+    @cached_property
     def zero(self) -> Tensor:
         """A scalar of this type, whose quantisation has been checked."""
         return Builder().reinterpret(Tensor.of(np.zeros((), self.dtype)), self.quantization)

@@ -1,7 +1,6 @@
 """Functions of one tensor."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tosa_lower.graph.layers.pointwise import UNARY
 from tosa_lower.ports import Array
 from tosa_lower.rescale import litert_tables
 from tosa_lower.rescale.gemmlowp import multiplied
+from tosa_lower.rescale.litert_tables import Function
 from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MAX, interpolate
 
 FINITE = Rule("LEAKY_RELU", "alpha is finite", "Convert the model again.")
@@ -96,17 +96,21 @@ def _output_scale(g: Kernels) -> np.float32:
     return np.float32(g.output_quantization.scale)
 
 
-def _tabulated(g: Kernels, x: Tensor, function: Callable[[Array], Array]) -> Tensor:
+def _tabulated(g: Kernels, x: Tensor, function: Function) -> Tensor:
     """A float function through the table that LiteRT makes of it."""
-    steps, scale, output_scale = every_step(x), scale32(x), _output_scale(g)
-    if x.dtype.itemsize == 1:
-        return g.table(x, litert_tables.sampled(function, steps, scale, output_scale))
+    if x.dtype.itemsize > 1:
+        return g.table(x, interpolated_steps(function, x, _output_scale(g)))
+    return g.table(x, litert_tables.sampled(function, every_step(x), scale32(x), _output_scale(g)))
+
+
+def interpolated_steps(function: Function, x: Tensor, output_scale: np.float32) -> Array:
+    """The result for each value of a 16-bit `x`. Unrounded, it gives TOSA the very same entries."""
     zero_point = quantization_of(x).zero_point
-    entries = litert_tables.interpolated(function, scale, zero_point, output_scale)
-    return g.table(x, interpolate(entries, steps + zero_point) / 2**FRACTION_BITS)
+    entries = litert_tables.interpolated(function, scale32(x), zero_point, output_scale)
+    return np.ldexp(interpolate(entries, every_step(x) + zero_point), -FRACTION_BITS)
 
 
-def _nearest(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+def _nearest(function: Function) -> Function:
     """C's float functions give the nearest float32; numpy's may be a few off."""
     return lambda v: function(v.astype(np.float64)).astype(np.float32)
 

@@ -14,6 +14,10 @@ from tosa_lower.rescale.gemmlowp import round_away
 INTEGERS = Rule("FLOOR_DIV and FLOOR_MOD", "the operands are plain integers", "Use DIV and FLOOR.")
 
 
+def _scale(x: Tensor) -> float:
+    return quantization_of(x).scale
+
+
 def _arithmetic(g: Kernels, function: str, a: Tensor, b: Tensor, activation: int) -> Tensor:
     if a.dtype.kind in "iu" and a.dtype.itemsize <= 2:
         return g.activated(g.combine(function, a, b), activation)
@@ -26,7 +30,7 @@ def _sum(function: str, options_type: int) -> Builtin:
     ) -> Tensor:
         if pot_scale_int16 and a.dtype == np.int16:
             into = g.output_quantization
-            scales = [quantization_of(a).scale, quantization_of(b).scale, into.scale]
+            scales = [_scale(a), _scale(b), into.scale]
             if max(scales) == into.scale and all(math.frexp(s)[0] == 0.5 for s in scales):
                 a, b = (_shifted_to(g, x, into) for x in (a, b))
         return _arithmetic(g, function, a, b, activation)
@@ -36,7 +40,7 @@ def _sum(function: str, options_type: int) -> Builtin:
 
 def _shifted_to(g: Kernels, x: Tensor, into: Quantization) -> Tensor:
     """Divides by a power of two, with ties away from zero."""
-    ratio = quantization_of(x).scale / into.scale
+    ratio = _scale(x) / into.scale
     if ratio == 1:
         return x
     x = g.reinterpret(x, into._replace(scale=into.scale * ratio * (1 + 2**-29)))
@@ -72,8 +76,8 @@ def SQUARED_DIFFERENCE(g: Kernels, a: Tensor, b: Tensor) -> Tensor:
     if not a.quantization:
         difference = g.sub(a, b)
         return g.mul(difference, difference)
-    bits, common = 7 if a.dtype.itemsize == 1 else 0, 2 * float(max(scale32(a), scale32(b)))
-    difference = g.sub(*(_aligned(g, x, bits, float(scale32(x)) / common) for x in (a, b)))
+    bits, common = 7 if a.dtype.itemsize == 1 else 0, 2 * max(_scale(a), _scale(b))
+    difference = g.sub(*(_aligned(g, x, bits, _scale(x) / common) for x in (a, b)))
     square = g.reinterpret(g.mul(difference, difference), Quantization(1.0, 0, "int32", 2**30 + 1))
     into = g.output_quantization
     return g.rescale(square, (common / 2**bits) ** 2 / into.scale, into)
@@ -96,7 +100,7 @@ MINIMUM = _extreme("min")
 def _comparison(function: str, swapped: bool = False, negated: bool = False) -> Builtin:
     def compare(g: Kernels, a: Tensor, b: Tensor) -> Tensor:
         if a.quantization and b.quantization:
-            a, b = (_aligned(g, x, 8, float(scale32(x))) for x in (a, b))
+            a, b = (_aligned(g, x, 8, _scale(x)) for x in (a, b))
         y = g.binary(function, b, a) if swapped else g.binary(function, a, b)
         return g.unary("not", y) if negated else y
 

@@ -1,13 +1,16 @@
 """Operators with state, of which a TOSA graph keeps none between runs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+import numpy as np
 
 from tosa_lower.errors import Rule
 from tosa_lower.frontends.tflite.kernels import Kernels, quantization_of
 from tosa_lower.frontends.tflite.model import Model
+from tosa_lower.frontends.tflite.operators.activations import interpolated_steps
 from tosa_lower.frontends.tflite.options import UNDERSTOOD, Code, builtin
-from tosa_lower.graph import Quantization, Tensor
+from tosa_lower.graph import Quantization, Tensor, layers
+from tosa_lower.graph.layers.pointwise import UNARY
 
 _MAX_STEPS = 2048
 _TANH = 4
@@ -24,47 +27,59 @@ ZERO_STATE = Rule(
 _GATE_INPUT, _GATE = Quantization(2**-12, 0, "int16"), Quantization(2**-15, 0, "int16")
 
 
-class _Gate(NamedTuple):
-    function: str
-    from_inputs: Tensor
-    """For all steps at once: [time, batch, cells]."""
-    recurrent_weights: Tensor
-
-
 class _Lstm:
     """The arithmetic is that of the float LSTM, rounded where the integer kernel rounds."""
 
     def __init__(self, g: Kernels, hidden: Tensor, cell: Tensor, clip: float) -> None:
         self._g, self._clip = g, clip
         self._hidden, self._cell = hidden.quantization, cell.quantization
+        self._tables: dict[tuple[str, Quantization], layers.Table] = {}
 
     def run(self, x: Tensor, parameters: Sequence[Sequence[Tensor]]) -> Tensor:
-        g, gates, results = self._g, [], []
-        functions = ("sigmoid", "sigmoid", "tanh", "sigmoid")
-        for function, weights, recurrent, bias in zip(functions, *parameters, strict=True):
-            if x.quantization:
-                bias = g.weights(bias.data, x.quantization.scale * quantization_of(weights).scale)
-            sums = self._rounded(g.fully_connected(x, weights, bias), _GATE_INPUT)
-            gates.append(_Gate(function, sums, recurrent))
+        """`x` is [time, batch, features]."""
+        g, results = self._g, []
+        weights, recurrent, bias = map(self._stacked, parameters)
+        if x.quantization and weights.steps:
+            bias = g.weights(bias.data, x.quantization.scale * weights.steps.scale.ravel())
+        from_inputs = self._rounded(g.fully_connected(x, weights, bias), _GATE_INPUT)
         hidden = cell = None
         for time in range(x.shape[0]):
-            admit, keep, candidate, emit = (self._gate(gate, time, hidden) for gate in gates)
-            fresh = self._rounded(g.mul(admit, candidate), self._cell)
-            if cell:
-                kept = self._rounded(g.mul(keep, cell), self._cell)
-                fresh = self._rounded(g.add(kept, fresh), self._cell)
-            cell = g.limited(fresh, -self._clip, self._clip) if self._clip > 0 else fresh
-            shown = self._rounded(g.unary("tanh", cell), _GATE)
-            hidden = self._rounded(g.mul(emit, shown), self._hidden)
+            sums = g.narrow(from_inputs, 0, time, time + 1)
+            if hidden:
+                sums = self._rounded(g.add(sums, g.fully_connected(hidden, recurrent)), _GATE_INPUT)
+            hidden, cell = self._step(sums, cell)
             results.append(hidden)
         return g.concat(results, 0)
 
-    def _gate(self, gate: _Gate, time: int, hidden: Tensor | None) -> Tensor:
-        g = self._g
-        sums = g.narrow(gate.from_inputs, 0, time, time + 1)
-        if hidden:
-            sums = g.add(sums, g.fully_connected(hidden, gate.recurrent_weights))
-        return self._rounded(g.unary(gate.function, self._rounded(sums, _GATE_INPUT)), _GATE)
+    def _stacked(self, gates: Sequence[Tensor]) -> Tensor:
+        """One constant for all four gates, with the three sigmoid ones first."""
+        gates = [gates[index] for index in (0, 1, 3, 2)]
+        if not gates[0].quantization:
+            return self._g.concat(gates, 0)
+        scales = np.repeat([quantization_of(gate).scale for gate in gates], gates[0].shape[0])
+        return self._g.weights(np.concatenate([gate.data for gate in gates]), scales)
+
+    def _step(self, sums: Tensor, cell: Tensor | None) -> tuple[Tensor, Tensor]:
+        g, count = self._g, sums.shape[2] // 4
+        gates = self._curve("sigmoid", g.narrow(sums, 2, 0, 3 * count))
+        admit, keep, emit = (g.narrow(gates, 2, at * count, (at + 1) * count) for at in range(3))
+        candidate = self._curve("tanh", g.narrow(sums, 2, 3 * count, None))
+        fresh = self._rounded(g.mul(admit, candidate), self._cell)
+        if cell:
+            kept = self._rounded(g.mul(keep, cell), self._cell)
+            fresh = self._rounded(g.add(kept, fresh), self._cell)
+        cell = g.limited(fresh, -self._clip, self._clip) if self._clip > 0 else fresh
+        return self._rounded(g.mul(emit, self._curve("tanh", cell)), self._hidden), cell
+
+    def _curve(self, function: str, x: Tensor) -> Tensor:
+        """One interpolated table, which is as close to the curve as LiteRT's polynomial."""
+        if not x.quantization:
+            return self._g.unary(function, x)
+        key = function, x.quantization
+        if key not in self._tables:
+            steps = interpolated_steps(UNARY[function], x, np.float32(_GATE.scale))
+            self._tables[key] = layers.Table(steps)
+        return self._g.exactly(self._tables[key], [x], x.quantized(_GATE))
 
     def _rounded(self, x: Tensor, quantization: Quantization | None) -> Tensor:
         return self._g.quantize(x, quantization) if quantization and self._cell else x
@@ -91,10 +106,12 @@ def UNIDIRECTIONAL_SEQUENCE_LSTM(
     order = [0, 1, 2] if time_major else [1, 0, 2]
     x = g.transpose(x, order)
     PLAIN_LSTM.require(x.shape[0] <= _MAX_STEPS, f"{x.shape[0]} steps")
+    state = inputs[18]
+    PLAIN_LSTM.require(state.dtype == (np.int16 if x.quantization else x.dtype), f"{state} cells")
     if x.is_float:
         g.note_hybrid()
     g.notes.append("each run starts the LSTM from zero state; LiteRT keeps it until it is reset")
-    return g.transpose(_Lstm(g, inputs[17], inputs[18], cell_clip).run(x, parameters), order)
+    return g.transpose(_Lstm(g, inputs[17], state, cell_clip).run(x, parameters), order)
 
 
 @builtin(111)

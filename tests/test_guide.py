@@ -1,0 +1,48 @@
+"""Follows docs/guide.md: its commands, and the Python that needs no PyTorch."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from support.float_models import cosine, detector, noise
+from support.onnx_models import run_onnxruntime
+from tosa_lower.cli import main
+from tosa_lower.export import programs
+
+GUIDE = (Path(__file__).parents[1] / "docs" / "guide.md").read_text()
+
+
+def run_console(block, capsys):
+    command, *shown = block.replace("\\\n", "").splitlines()
+    prompt, program, *words = shlex.split(command)
+    assert (prompt, program) == ("$", "tosa-lower")
+    status, printed = main(words), capsys.readouterr()
+    if shown and shown[0].startswith("tosa-lower:"):
+        assert status == 1
+        assert re.fullmatch(re.escape("\n".join(shown)).replace(r"\.\.\.", ".*"), printed.err[:-1])
+    else:
+        assert status == 0, printed.err
+        labels = {line.split()[0] for line in printed.out.splitlines()}
+        assert {line.split()[0] for line in shown} <= labels | {"int16"}
+
+
+def test_the_guide(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(detector(nms=True), "detector.onnx")
+    images = noise(4, 3, 16, 16)
+    for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", GUIDE):
+        if language == "console":
+            run_console(block, capsys)
+        elif "import torch" not in block:
+            exec(block, {"preprocessed_images": images})
+
+    header = Path("detector.h").read_text()
+    assert all(name in header for name in re.findall(r"`(detector_\w+)", GUIDE))
+    program = programs.from_bytes(Path("detector.tflite").read_bytes(), "detector.tflite")
+    port = program.outputs[1].port
+    (wanted,) = run_onnxruntime(detector(), {"images": images[:1]})
+    scores = np.load("expected.npz")["scores"].astype(int) - port.zero_point
+    assert cosine(scores, wanted[:, 4:].transpose(port.permutation or (0, 1, 2))) > 0.99
