@@ -13,10 +13,10 @@ from tosa_lower.tosa.builder import BlockBuilder
 from tosa_lower.tosa.ir import Block, DType, Operator, Value
 from tosa_lower.tosa.level import MAX_TENSOR_LIST
 
-NESTED = Rule("Branches and loops", "every layer inside can be lowered")
+NESTED = Rule("Branches and loops", "every layer inside must be one that can be lowered")
 OPERANDS = Rule(
     "Branches and loops that are decided at run time",
-    f"they read and give at most {MAX_TENSOR_LIST} tensors",
+    f"a branch or loop may read and give at most {MAX_TENSOR_LIST} tensors",
     "Concatenate some of them.",
 )
 

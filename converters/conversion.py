@@ -21,7 +21,11 @@ INT64_CONSTANT = Rule(
     "TOSA 1.0 has no int64, so constants used at run time must fit int32",
     "Use smaller values, or cut the graph before this node.",
 )
-TYPES = Rule("Every layer", "TOSA can compute it on this type", "Cast the operands to float32.")
+TYPES = Rule(
+    "Every layer",
+    "TOSA must have the operation for the operands' type",
+    "Cast the operands to float32.",
+)
 
 Converter = Callable[..., Value | tuple[Value, ...]]
 """Called with a `Conversion`, the layer and its input tensors; returns the result."""

@@ -16,7 +16,9 @@ from tosa_lower.tosa.cleanup import clean
 from tosa_lower.tosa.ir import Block, DType, Value
 from tosa_lower.tosa.level import check_level
 
-NO_CONVERTER = Rule("Custom layers", "each has a converter", "Pass one in `converters`.")
+NO_CONVERTER = Rule(
+    "Custom layers", "a custom layer needs a converter", "Pass one in `converters`."
+)
 
 
 class Linked(NamedTuple):

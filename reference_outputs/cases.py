@@ -1,6 +1,7 @@
 """The cases of the corpus. Most are made in float and in each quantised type."""
 
 import numpy as np
+from onnx.parser import parse_graph
 
 from support.onnx_models import Net, run_onnxruntime
 
@@ -209,3 +210,29 @@ def movement(c):
 @case()
 def gather(c):
     return c.op("Gather", c.data(3, 10, 2), c.input(c.rng.integers(-10, 10, (2, 4))), axis=1)
+
+
+@case("float32", "int32")
+def scatter(c):
+    rows = c.input(c.rng.permutation(1200)[:1000, None])
+    return c.op("ScatterND", c.data(1200, 2), rows, c.data(1000, 2))
+
+
+@case("float32")
+def branch(c):
+    x = c.data(2, 3)
+    then, otherwise = (
+        parse_graph(f"{op} () => (float[2, 3] by_{op}) {{ by_{op} = {op}({x}) }}")
+        for op in ("Relu", "Neg")
+    )
+    return c.op("If", c.input(np.array(True)), then_branch=then, else_branch=otherwise)
+
+
+@case("float32")
+def loop(c):
+    body = parse_graph("""
+        body (int64 i, bool go, float[2, 3] v) => (bool again, float[2, 3] w) {
+            again = Identity(go)
+            w = Add(v, v)
+        }""")
+    return c.op("Loop", c.input(np.int64(5)), None, c.data(2, 3), body=body)

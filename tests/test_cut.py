@@ -145,8 +145,8 @@ def test_a_float_head_behind_a_refused_tail(advised):
 def test_a_tail_that_only_the_npu_refuses(advised):
     net = Net()
     steps = net.q(quantised_body(net, net.input(X)), 0.05, 3)
-    wide = net.op("Cast", steps, to=onnx.TensorProto.INT32)
-    model = net.model(net.op("Div", np.int32(1000), wide))
+    too_deep = net.weights(np.ones((70_000, 4, 1, 1), np.int8), 0.1)
+    model = net.model(net.q(net.op("Conv", net.dq(steps, 0.05, 3), too_deep, strides=(6, 6)), 0.3))
     assert is_integer(tosa_lower.lower(model, target=TARGET))
     assert advised(model) == ["--cut-output", steps]
 

@@ -14,7 +14,6 @@ MANIFEST = json.loads((CORPUS / "manifest.json").read_text())
 QUANTIZED = [
     name for name, facts in MANIFEST.items() if facts["kind"] in ("int8", "uint8", "int16")
 ]
-NEEDS_GATHER = ("gather.",)
 
 
 def stored(name, role):
@@ -32,7 +31,7 @@ def test_tosa_gives_the_expected_outputs(name):
     assert is_integer(lowered) or name not in QUANTIZED
 
 
-@pytest.mark.parametrize("name", [name for name in QUANTIZED if not name.startswith(NEEDS_GATHER)])
+@pytest.mark.parametrize("name", QUANTIZED)
 def test_the_npu_gives_them_too(name):
     compiled = tosa_lower.compile(CORPUS / f"{name}.onnx", "ethos-u55-128")
     results = compiled.run(stored(name, "input")).values()

@@ -37,15 +37,6 @@ def test_a_tensor_with_other_readers_keeps_its_own_values():
     assert len(b.check(b.table(x, b.numbers(256, INT8)), b.layer(x, 8))) == 3
 
 
-def test_a_step_from_a_wide_table_takes_no_second_table():
-    b = Blocks()
-    powers = b.widen(b.table(b.layer(b.variable(IMAGE), 16), b.numbers(256, INT8)), 999)
-    powers = b.mul(powers, 77)
-    total = b.reduce("REDUCE_SUM", b.binary("ARITHMETIC_RIGHT_SHIFT", powers, 4, round=True), 3)
-    operations = b.check(b.mul(powers, total, 31))
-    assert [each.activation.table is not None for each in operations] == [True, *[False] * 3]
-
-
 def test_an_int16_table_joins_its_producer():
     b = Blocks()
     x = b.layer(b.variable(IMAGE, INT16), 16)

@@ -17,13 +17,13 @@ IMAGE = real(1, 2, 4, 4)
 _LINEAR = byte(1, 1, 3, 3), f32(1), i8(0), stored(byte(1, 1, 1, 1)), f32(1), i8(0), f32(1), i8(0)
 _HEADS = [real(1, 2, 3, 4)] * 3
 REFUSALS = [
-    (Case("Relu", IMAGE, colour=3), "attribute is understood; found colour=3"),
-    (Case("QLinearConv", *_LINEAR, colour=3), "attribute is understood; found colour=3"),
+    (Case("Relu", IMAGE, colour=3), "that tosa-lower understands; found colour=3"),
+    (Case("QLinearConv", *_LINEAR, colour=3), "that tosa-lower understands; found colour=3"),
     (
         Case("GRU", real(2, 1, 1), real(1, 3, 1), real(1, 3, 1), colour=3),
-        "attribute is understood; found colour=3",
+        "that tosa-lower understands; found colour=3",
     ),
-    (Case("HannWindow", np.int64(4), colour=3), "attribute is understood; found colour=3"),
+    (Case("HannWindow", np.int64(4), colour=3), "that tosa-lower understands; found colour=3"),
     (Case("Pad", IMAGE, [0] * 8, mode="mirror"), "mode=mirror, not one of constant, edge"),
     (Case("ReduceSum", IMAGE, keepdims=2), "keepdims=2"),
     (Case("Softmax", IMAGE, axis=1.5), "axis=1.5"),
@@ -34,13 +34,13 @@ REFUSALS = [
     (Case("Cast", f32([1e9]), to=onnx.TensorProto.FLOAT8E4M3FN), "to=float8"),
     (Case("Reshape", IMAGE, fed([32])), "known at compile time"),
     (Case("Attention", *_HEADS, softcap=2.0, is_causal=1, opset=23), "combine them differently"),
-    (Case("RoiAlign", IMAGE, real(1, 4), fed([0])), "sampling_ratio is positive"),
+    (Case("RoiAlign", IMAGE, real(1, 4), fed([0])), "sampling_ratio must be positive"),
     (Case("Add", whole(3), np.int64(2**31)), "must fit int32"),
-    (Case("Pad", whole(3), [1, 1], np.int64(-(2**40))), "fits int32"),
-    (Case("Clip", whole(3), np.int64(2**40)), "fits int32"),
-    (Case("ConstantOfShape", [2**20, 2**20]), "at most 2,147,483,647 elements"),
-    (Case("Expand", f32([1]), [2**20, 2**20]), "at most 2,147,483,647 elements"),
-    (Case("Tile", f32([1, 2]), [2**40]), "at most 2,147,483,647 elements"),
+    (Case("Pad", whole(3), [1, 1], np.int64(-(2**40))), "must fit int32"),
+    (Case("Clip", whole(3), np.int64(2**40)), "must fit int32"),
+    (Case("ConstantOfShape", [2**20, 2**20]), "may have 2,147,483,647 elements"),
+    (Case("Expand", f32([1]), [2**20, 2**20]), "may have 2,147,483,647 elements"),
+    (Case("Tile", f32([1, 2]), [2**40]), "may have 2,147,483,647 elements"),
     (Case("Range", *np.int64([0, 2**30, 1])), "at most 16,777,216 elements"),
     (Case("DFT", real(1, 4, 1), np.int64(10**7), opset=17), "at most 16,777,216 elements"),
     (Case("RNN", real(50000, 1, 1), real(1, 1, 1), real(1, 1, 1)), "at most 200,000 layers"),
@@ -79,7 +79,7 @@ def test_a_constant_cannot_double_without_end():
     x = net.constant(np.zeros(1024, bool))
     for _ in range(40):
         x = net.op("Concat", x, x, axis=0)
-    with pytest.raises(Refused, match="makes at most"):
+    with pytest.raises(Refused, match="folding may make"):
         tosa_lower.lower(net.model(x))
 
 

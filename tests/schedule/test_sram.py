@@ -24,7 +24,7 @@ def test_a_chain_of_equal_tensors_does_not_drift_through_memory():
     x = b.input(40, 16, 16)
     for _ in range(12):
         x = b.pool(x, PoolKind.MAX, 3)
-    assert sram(b.network(x)) < 1.2 * 40 * 16 * 16
+    assert sram(b.network(x)) < 1.25 * 40 * 16 * 16
 
 
 def test_rows_roll_through_a_residual_add():

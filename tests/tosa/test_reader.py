@@ -77,7 +77,7 @@ def test_another_tools_location_is_the_source(location):
     [
         (foreign(dtype="BF16"), "found bf16"),
         (foreign(dtype="INT64"), "found int64"),
-        (foreign(shape=(-1, 2)), "every shape is static"),
+        (foreign(shape=(-1, 2)), "every shape must be static"),
         (foreign(variable=True), "found a variable"),
         (foreign(("MATMUL_T", "x", "z")), r"'z' \(MATMUL_T\)"),
         (foreign(targetMajor=0, targetMinor=80, targetPatch=0, targetDraft=False), "version 0.80"),

@@ -18,7 +18,7 @@ from tosa_lower.ports import Array, Port
 PER_CHANNEL_OPSET = 13
 RAISABLE = Rule(
     "Calibration",
-    f"onnx.version_converter can raise the model to opset {PER_CHANNEL_OPSET}",
+    f"onnx.version_converter must be able to raise the model to opset {PER_CHANNEL_OPSET}",
     "Export it with a newer opset.",
 )
 _DERIVED_SUFFIXES = ("_scale", "_zero_point", "_quantized")

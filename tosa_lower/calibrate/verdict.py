@@ -11,7 +11,7 @@ from tosa_lower.frontends.cuts import Cut
 FLOOR = 0.95
 LIKENESS = Rule(
     "Calibration",
-    f"with `--activations auto`, each output keeps a cosine of {FLOOR} to the float model's",
+    f"with `--activations auto`, each output must keep a cosine of {FLOOR} to the float model's",
 )
 _FEW_SAMPLES = 20
 _UNEVEN = 16

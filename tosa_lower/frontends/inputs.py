@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tosa_lower.errors import Problem, Refused, Rule, UsageError
 from tosa_lower.ports import Shape
 
-STATIC = Rule("Inputs", "every dimension is fixed")
+STATIC = Rule("Inputs", "every dimension must be fixed")
 
 Dims = list[int | str]
 """A dynamic dimension is its name, or '?'."""

@@ -9,11 +9,19 @@ MAX_SCALE = 256
 MAX_TENSOR_LIST = 64
 MAX_TENSOR_BYTES = 2**31 - 1
 
-RANK = Rule("Every tensor", f"at most {MAX_RANK} axes", "Merge neighbouring axes with a Reshape.")
-SIZE = Rule("Every tensor", "at least one element and under 2 GiB", "Use another input shape.")
+RANK = Rule(
+    "Every tensor",
+    f"a tensor may have at most {MAX_RANK} axes",
+    "Merge neighbouring axes with a Reshape.",
+)
+SIZE = Rule(
+    "Every tensor",
+    "a tensor must have at least one element and be under 2 GiB",
+    "Use another input shape.",
+)
 WINDOW = Rule(
     "Convolution and pooling",
-    f"the dilated kernel, stride and padding are at most {MAX_KERNEL} on each axis",
+    f"the dilated kernel, stride and padding must be at most {MAX_KERNEL} on each axis",
     "Split the layer.",
 )
 

@@ -33,15 +33,15 @@ from tosa_lower.tosa.verify import MAX_NESTING, NESTING, OPERATOR, OPERATORS
 
 VERSION = Rule(
     "TOSA",
-    "the file is TOSA 1.0, or 1.1 using only what 1.0 has",
+    "the file must be TOSA 1.0, or 1.1 using only what 1.0 has",
     "Export it again with a tool that writes TOSA 1.0.",
 )
 TYPE = Rule(
     "TOSA",
-    f"the types are {', '.join(map(str, DType))}",
+    f"the types must be {', '.join(map(str, DType))}",
     "Export the graph with one of these types.",
 )
-STATIC = Rule("TOSA", "every shape is static", "Export the graph with fixed input shapes.")
+STATIC = Rule("TOSA", "every shape must be static", "Export the graph with fixed input shapes.")
 
 
 def _names(enumeration: Any) -> dict[int, str]:

@@ -16,23 +16,25 @@ OPERATOR = Rule(
     "only the operators of TOSA 1.0 are supported, without variables and custom operators",
     "Export a stateless graph for TOSA 1.0.",
 )
-ATTRIBUTE_NAMES = Rule("TOSA", "an operator has exactly the attributes that it defines")
-TYPES = Rule("TOSA", "the operands and results have a combination of types that TOSA 1.0 defines")
+ATTRIBUTE_NAMES = Rule("TOSA", "an operator must have exactly the attributes that it defines")
+TYPES = Rule(
+    "TOSA", "the operands and results must have a combination of types that TOSA 1.0 defines"
+)
 CONSTANT = Rule(
     "TOSA",
-    "shapes, zero points, multipliers, shifts, tables and padding values are constants",
+    "shapes, zero points, multipliers, shifts, tables and padding values must be constants",
     "Fold the operand into a constant.",
 )
-CONSTANT_DATA = Rule("TOSA", "a constant's data has the constant's shape and type")
-INT4_RANGE = Rule("TOSA", "an int4 is -7 to 7", "Quantise the weights symmetrically.")
-RESULT_SHAPE = Rule("TOSA", "a result has the shape that follows from the operands")
-DEFINED = Rule("TOSA", "a tensor is an input, a constant or the result of an earlier operator")
-SINGLE_WRITER = Rule("TOSA", "each tensor gets its value in one place")
-PORTS = Rule("TOSA", "a graph has at least one output, and no shape as an input or output")
-LIST = Rule("TOSA", f"a list holds at most {level.MAX_TENSOR_LIST} tensors")
-NESTING = Rule("TOSA", f"control flow nests at most {MAX_NESTING} deep")
-CONDITION = Rule("TOSA", "a condition is one bool")
-NESTED_PORTS = Rule("TOSA", "a nested graph takes and gives the same tensors as its operator")
+CONSTANT_DATA = Rule("TOSA", "a constant's data must have the constant's shape and type")
+INT4_RANGE = Rule("TOSA", "an int4 must be -7 to 7", "Quantise the weights symmetrically.")
+RESULT_SHAPE = Rule("TOSA", "a result must have the shape that follows from the operands")
+DEFINED = Rule("TOSA", "a tensor must be an input, a constant or the result of an earlier operator")
+SINGLE_WRITER = Rule("TOSA", "each tensor must get its value in one place")
+PORTS = Rule("TOSA", "a graph must have at least one output, and no shape as an input or output")
+LIST = Rule("TOSA", f"a list may hold at most {level.MAX_TENSOR_LIST} tensors")
+NESTING = Rule("TOSA", f"control flow may nest at most {MAX_NESTING} deep")
+CONDITION = Rule("TOSA", "a condition must be one bool")
+NESTED_PORTS = Rule("TOSA", "a nested graph must take and give the same tensors as its operator")
 
 
 def verify(block: Block) -> None:

@@ -15,15 +15,15 @@ from tosa_lower.tosa.ir import DType, Operator, Value
 MAX_RESIZE_SIDE = 16383
 MAX_RESIZE_NUMERATOR = 2048
 
-OPERAND_RANK = Rule("TOSA", "each operand has the rank that the operator defines")
-OPERAND_SHAPE = Rule("TOSA", "the shapes of the operands agree with the operator and each other")
-BROADCAST = Rule("TOSA", "the operands have one rank, and on each axis one length or length 1")
-PARAMETER = Rule("TOSA", "each parameter has a length and a value that the operator defines")
-ZERO_POINT = Rule("TOSA", "a zero point is 0, unless it is int8, or 32768 for unsigned int16")
-EXACT_STRIDE = Rule("TOSA", "the stride divides exactly the distance that the window travels")
-POOL_PADDING = Rule("TOSA", "a pool's padding is smaller than its kernel")
-UNSIGNED = Rule("TOSA", "at most one side is unsigned, and then both are int8 or int16")
-POWER_OF_TWO = Rule("TOSA", "the height and the width are powers of two")
+OPERAND_RANK = Rule("TOSA", "each operand must have the rank that the operator defines")
+OPERAND_SHAPE = Rule("TOSA", "the operands' shapes must agree with the operator and each other")
+BROADCAST = Rule("TOSA", "the operands must have one rank, and on each axis one length or length 1")
+PARAMETER = Rule("TOSA", "each parameter must have a length and a value that the operator defines")
+ZERO_POINT = Rule("TOSA", "a zero point must be 0, unless it is int8, or 32768 for unsigned int16")
+EXACT_STRIDE = Rule("TOSA", "the stride must divide exactly the distance that the window travels")
+POOL_PADDING = Rule("TOSA", "a pool's padding must be smaller than its kernel")
+UNSIGNED = Rule("TOSA", "only one side may be unsigned, and then both must be int8 or int16")
+POWER_OF_TWO = Rule("TOSA", "the height and the width must be powers of two")
 
 _ACCUMULATORS = {
     DType.INT48: (DType.INT48,),

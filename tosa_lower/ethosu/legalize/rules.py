@@ -15,21 +15,23 @@ INTEGER = Rule(
 )
 PORT_TYPE = Rule(
     "Inputs and outputs",
-    "elements are bool, int8, int16 or int32",
+    "an input or output must be bool, int8, int16 or int32",
     "Rescale the tensor to one of them.",
 )
 WIDE_SUM = Rule(
     "16-bit convolution, MATMUL and RESIZE",
-    "a 48-bit result goes straight into a RESCALE, or is sure to fit 32 bits",
+    "a 48-bit result must go straight into a RESCALE, or be sure to fit 32 bits",
     "Use 8-bit activations for this layer.",
 )
-BIAS = Rule("Convolution", f"a bias fits {limits.BIAS_BITS} bits", "Use a larger weight scale.")
+BIAS = Rule("Convolution", f"a bias must fit {limits.BIAS_BITS} bits", "Use a larger weight scale.")
 DEPTH = Rule(
-    "Convolution and pooling", f"at most {limits.DIMENSION} output channels", "Split the layer."
+    "Convolution and pooling",
+    f"a layer may have at most {limits.DIMENSION} output channels",
+    "Split the layer.",
 )
 VARIABLE_WEIGHTS = Rule(
     "Convolution",
-    "weights and biases are constants",
+    "weights and biases must be constants",
     "Make them initializers of the model.",
 )
 

@@ -17,7 +17,7 @@ from tosa_lower.ethosu.legalize.evaluate import POINTWISE, evaluate, operand_cou
 from tosa_lower.ethosu.legalize.patterns import Patterns
 from tosa_lower.ethosu.legalize.stage import BYTES, INT8
 from tosa_lower.ports import Array
-from tosa_lower.tosa.ir import Block, DType, Operator, Value
+from tosa_lower.tosa.ir import Block, Operator, Value
 
 _LONGEST_CHAIN = 16
 """How far back to look for a tensor that two operands both depend on."""
@@ -36,27 +36,14 @@ class _Function(NamedTuple):
 def simplify(block: Block) -> Block:
     """An equal block, with only the operators that its outputs need."""
     simplifier = _Simplifier(block)
-    pairs = [
-        (each, operator) for operator in block.operators if (each := simplifier.rewrite(operator))
-    ]
+    operators = [each for operator in block.operators if (each := simplifier.rewrite(operator))]
     outputs = [simplifier.constants.get(value, value) for value in block.outputs]
     needed, kept = set(outputs), []
-    wide_tables = {each.output for each, _ in pairs if _is_wide_table(each)}
-    for rewritten, original in reversed(pairs):
-        if needed.isdisjoint(original.outputs):
-            continue
-        # One more step from a wide table that is needed anyway is cheaper than a second table.
-        follows = _is_wide_table(rewritten) and all(
-            value.data is not None or (value in needed and value in wide_tables)
-            for value in original.inputs
-        )
-        kept.append(original if follows else rewritten)
-        needed.update(kept[-1].inputs)
+    for operator in reversed(operators):
+        if not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+            kept.append(operator)
     return Block(block.inputs, outputs, kept[::-1])
-
-
-def _is_wide_table(operator: Operator) -> bool:
-    return operator.op == "LOOKUP" and operator.output.dtype is DType.INT32
 
 
 def use_counts(block: Block) -> Counter[Value]:

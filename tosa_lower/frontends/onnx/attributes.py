@@ -8,8 +8,14 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from tosa_lower.errors import Rule
 
-ATTRIBUTE = Rule("Attributes", "each attribute is understood", "Export the model without it.")
-VALUE = Rule("Attributes", "each attribute has a supported value", "Export the model with another.")
+ATTRIBUTE = Rule(
+    "Attributes",
+    "an attribute must be one that tosa-lower understands",
+    "Export the model without it.",
+)
+VALUE = Rule(
+    "Attributes", "an attribute must have a supported value", "Export the model with another."
+)
 
 
 def check_attributes(function: Callable[..., Any], attributes: Mapping[str, Any]) -> None:

@@ -32,16 +32,18 @@ from tosa_lower.ports import Array
 
 OPSET = Rule(
     "Opsets",
-    "up to the newest that the installed onnx package knows",
+    "the opset must be one that the installed onnx package knows",
     "Convert the model with onnx.version_converter.",
 )
-KNOWN = Rule("Operators", "the operator is supported", "`tosa-lower ops` lists those that are.")
+KNOWN = Rule("Operators", "the operator must be a supported one", "`tosa-lower ops` lists them.")
 CONSTANT = Rule(
     "Shapes, axes and quantisation parameters",
-    "they are known at compile time",
+    "this input must be known at compile time",
     "Make this input an initializer.",
 )
-WELL_FORMED = Rule("Every node", "it is valid ONNX", "Check the model with onnx.checker.")
+WELL_FORMED = Rule(
+    "Every node", "the node must be valid ONNX", "Check the model with onnx.checker."
+)
 
 OperatorFunction = Callable[..., Tensor | Sequence[Tensor | None]]
 """Takes the importer, the node's inputs in order (None if absent) and its attributes by name."""

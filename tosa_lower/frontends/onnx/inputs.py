@@ -13,7 +13,7 @@ from tosa_lower.graph.builder.core import DTYPES, MAX_ELEMENTS
 from tosa_lower.graph.tensor import Dtype, Tensor
 from tosa_lower.ports import Shape
 
-TENSORS = Rule("Inputs", "each is a tensor", "Export the model with tensor inputs.")
+TENSORS = Rule("Inputs", "an input must be a tensor", "Export the model with tensor inputs.")
 
 
 class Input(NamedTuple):

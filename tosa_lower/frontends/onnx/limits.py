@@ -10,22 +10,22 @@ _USES_OF_STORED = 16
 
 DEPTH = Rule(
     "Functions and subgraphs",
-    f"nested at most {MAX_DEPTH} deep, so none is recursive",
+    f"functions and subgraphs may nest {MAX_DEPTH} deep, and none may be recursive",
     "Flatten the model.",
 )
 EXPANSION = Rule(
     "Functions, loops and sequences",
-    f"inlining and unrolling add at most {MAX_EXPANSION:,} layers to a model",
+    f"inlining and unrolling may add at most {MAX_EXPANSION:,} layers to a model",
     "Use a shorter sequence, and call the model several times.",
 )
 TABLE = Rule(
     "Ranges, masks and coefficients that are worked out at compile time",
-    f"each has at most {MAX_TABLE:,} elements",
+    f"a table worked out at compile time may have at most {MAX_TABLE:,} elements",
     "Use smaller shapes.",
 )
 COMPUTED = Rule(
     "Constant folding",
-    f"it makes at most {MAX_COMPUTED:,} elements, and {_USES_OF_STORED} more for each in the file",
+    f"folding may make {MAX_COMPUTED:,} elements, and {_USES_OF_STORED} more for each in the file",
     "Use smaller shapes.",
 )
 

@@ -17,11 +17,11 @@ from tosa_lower.graph import Builder, Graph, Tensor
 from tosa_lower.graph.layers import Refusal
 
 KNOWN = Rule(
-    "TFLite operators", "the operator is supported", "`tosa-lower ops` lists those that are."
+    "TFLite operators", "the operator must be a supported one", "`tosa-lower ops` lists them."
 )
 WELL_FORMED = Rule(
     "TFLite operators",
-    "its inputs, options and results fit together",
+    "the inputs, options and results must fit together",
     "Check that LiteRT runs the model.",
 )
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)

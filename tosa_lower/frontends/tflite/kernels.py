@@ -16,12 +16,12 @@ from tosa_lower.rescale.gemmlowp import round_away
 
 CONSTANT = Rule(
     "TFLite shapes, axes and quantised weights",
-    "they are known at compile time",
+    "this input must be known at compile time",
     "Convert the model with this input constant.",
 )
 QUANTIZED = Rule(
     "TFLite arithmetic",
-    "8- and 16-bit operands and results are quantised, and are not mixed with floats",
+    "8- and 16-bit operands and results must be quantised, and not mixed with floats",
     "Quantise the whole model.",
 )
 _ACTIVATIONS = ((-math.inf, math.inf), (0.0, math.inf), (-1.0, 1.0), (0.0, 6.0))

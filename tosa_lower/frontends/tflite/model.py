@@ -18,18 +18,18 @@ from tosa_lower.ports import Array, Shape
 
 TYPE = Rule(
     "TFLite tensors",
-    "they hold float32, float16, bool or integers; constants may be int4",
+    "a tensor must hold float32, float16, bool or integers; constants may be int4",
     "Convert the model with other types.",
 )
 STORAGE = Rule(
     "TFLite tensors",
-    "constants are dense and inside the file, with one scale or one for each channel",
+    "a constant must be dense and inside the file, with one scale or one for each channel",
     "Convert the model without sparsity, block quantisation or external weights.",
 )
 _LEAST_SCALE, _LARGEST_SCALE = 1e-30, 1e30
 PER_TENSOR = Rule(
     "TFLite tensors",
-    f"all but weights have one scale, from {_LEAST_SCALE} to {_LARGEST_SCALE}",
+    f"all but weights must have one scale, from {_LEAST_SCALE} to {_LARGEST_SCALE}",
     "Quantise the model again.",
 )
 _MAX_RANK = 16

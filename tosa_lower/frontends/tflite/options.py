@@ -9,7 +9,11 @@ from tosa_lower.errors import Rule
 from tosa_lower.flatbuffer import Table
 from tosa_lower.graph import Tensor
 
-UNDERSTOOD = Rule("TFLite options", "each is understood", "Convert the model without it.")
+UNDERSTOOD = Rule(
+    "TFLite options",
+    "an option must be one that tosa-lower understands",
+    "Convert the model without it.",
+)
 
 T = TypeVar("T")
 Code = Annotated[int, "an enumeration, stored in one byte"]

@@ -20,12 +20,12 @@ Axes = int | Sequence[int] | None
 
 WINDOW = Rule(
     "Convolution and pooling",
-    "kernel, stride and dilation are positive, and the window fits the padded input",
+    "kernel, stride and dilation must be positive, and the window must fit the padded input",
     "Check the input shapes.",
 )
 REAL = Rule(
     "Convolution, average pooling, Softmax, normalisation and interpolation",
-    "the data is float or quantised",
+    "the data must be float or quantised",
     "Give the integers a quantisation, or cast them to float.",
 )
 

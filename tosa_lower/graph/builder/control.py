@@ -11,7 +11,7 @@ from tosa_lower.graph.tensor import BOOL, Tensor
 
 ALIKE = Rule(
     "Branches and loops that are decided at run time",
-    "both branches, or all iterations, give the same shapes and types",
+    "both branches, or all iterations, must give the same shapes and types",
     "Make the condition a constant, or pad the results to one shape.",
 )
 

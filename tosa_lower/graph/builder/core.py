@@ -21,22 +21,22 @@ MAX_FOLDED_GROWTH = 2**24
 
 TYPE = Rule(
     "Every tensor",
-    f"values computed at run time are {', '.join(DTYPES)}",
+    f"values computed at run time must be {', '.join(DTYPES)}",
     "Export the model with one of these types.",
 )
 SIZE = Rule(
     "Every tensor",
-    f"at most {MAX_ELEMENTS:,} elements, and values computed at run time have at least one",
+    f"a tensor may have {MAX_ELEMENTS:,} elements, and one computed at run time needs at least one",
     "Check the input shapes.",
 )
-SCALE = Rule("Quantisation", "scales are positive and finite", "Quantise the model again.")
+SCALE = Rule("Quantisation", "scales must be positive and finite", "Quantise the model again.")
 STORAGE = Rule(
     "Quantisation",
-    f"values are stored as {', '.join(QUANTIZED_DTYPES)}, and the zero point fits that type",
+    f"values must be stored as {', '.join(QUANTIZED_DTYPES)}, with a zero point of that type",
     "Quantise the model again.",
 )
-SHAPES = Rule("Every layer", "the operands' shapes and types agree", "Check the input shapes.")
-NAMES = Rule("Inputs and outputs", "each has a name of its own", "Rename one.")
+SHAPES = Rule("Every layer", "the operands' shapes and types must agree", "Check the input shapes.")
+NAMES = Rule("Inputs and outputs", "each input and output needs a name of its own", "Rename one.")
 
 _QUANTIZE, _DEQUANTIZE, _REINTERPRET = Quantize(), Dequantize(), Reinterpret()
 

@@ -24,7 +24,7 @@ from tosa_lower.graph.tensor import BOOL, INT32, Dtype
 
 DISPUTED = Rule(
     "Attention",
-    "softcap comes without masks, and is_causal without nonpad_kv_seqlen, "
+    "softcap cannot go with a mask, nor is_causal with nonpad_kv_seqlen, "
     "since ONNX and onnxruntime combine them differently",
     "Export the attention as MatMul and Softmax nodes.",
 )

@@ -25,7 +25,7 @@ AutoPad = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 LITERAL = Rule(
     "int64",
-    "a padding value or a bound that takes effect at run time fits int32",
+    "a padding value or a bound that takes effect at run time must fit int32",
     "Use a smaller value.",
 )
 

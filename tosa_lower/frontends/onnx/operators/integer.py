@@ -18,7 +18,7 @@ from tosa_lower.graph.tensor import FLOAT32, INT16, INT32
 _MAX_TERMS = 16_000
 TERMS = Rule(
     "ConvInteger and MatMulInteger",
-    f"each result sums at most {_MAX_TERMS:,} products, which keeps it exact",
+    f"a result may sum at most {_MAX_TERMS:,} products, which keeps it exact",
     "Split the layer.",
 )
 _WHOLE = Quantization(1.0, 0, "int32")

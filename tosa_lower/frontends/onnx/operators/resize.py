@@ -23,7 +23,7 @@ from tosa_lower.ports import Array, with_axis
 
 WHOLE_LENGTH = Rule(
     "Resize",
-    "from opset 19, scales give whole lengths with align_corners and tf_crop_and_resize, "
+    "from opset 19, scales must give whole lengths with align_corners and tf_crop_and_resize, "
     "since ONNX and onnxruntime disagree on the rest",
     "Give sizes instead of scales.",
 )

@@ -30,7 +30,7 @@ from tosa_lower.graph.tensor import INT32
 
 SAMPLES = Rule(
     "RoiAlign",
-    "sampling_ratio is positive, since 0 makes the number of samples depend on the data",
+    "sampling_ratio must be positive, since 0 makes the number of samples depend on the data",
     "Export the model with sampling_ratio=2.",
 )
 

@@ -16,7 +16,7 @@ from tosa_lower.rescale.gemmlowp import multiplied
 from tosa_lower.rescale.litert_tables import Function
 from tosa_lower.rescale.tables import FRACTION_BITS, INT16_MAX, interpolate
 
-FINITE = Rule("LEAKY_RELU", "alpha is finite", "Convert the model again.")
+FINITE = Rule("LEAKY_RELU", "alpha must be finite", "Convert the model again.")
 
 
 def _requantized(g: Kernels, x: Tensor) -> Tensor:

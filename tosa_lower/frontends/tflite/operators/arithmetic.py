@@ -11,7 +11,9 @@ from tosa_lower.frontends.tflite.options import Builtin, Code, builtin
 from tosa_lower.graph import Quantization, Tensor, layers
 from tosa_lower.rescale.gemmlowp import round_away
 
-INTEGERS = Rule("FLOOR_DIV and FLOOR_MOD", "the operands are plain integers", "Use DIV and FLOOR.")
+INTEGERS = Rule(
+    "FLOOR_DIV and FLOOR_MOD", "the operands must be plain integers", "Use DIV and FLOOR."
+)
 
 
 def _scale(x: Tensor) -> float:

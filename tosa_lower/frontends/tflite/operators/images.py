@@ -15,7 +15,7 @@ from tosa_lower.rescale.gemmlowp import round_away
 _MAX_LENGTH = 2**14
 LENGTH = Rule(
     "TFLite pooling and resizing",
-    f"images and windows have 1 to {_MAX_LENGTH:,} rows and columns",
+    f"images and windows must have 1 to {_MAX_LENGTH:,} rows and columns",
     "Use a smaller image.",
 )
 _UNIT = 2**10

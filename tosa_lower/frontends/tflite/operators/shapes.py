@@ -239,7 +239,11 @@ def SCATTER_ND(g: Kernels, indices: Tensor, updates: Tensor, shape: Tensor) -> T
     targets = g.reshape(_flat_indices(g, indices, sizes), (-1, 1, 1))
     hits = g.binary("equal", targets, np.arange(count).reshape(1, -1, 1))
     rows = g.reshape(g.stored(updates), (targets.shape[0], 1, -1))
-    return g.reshape(g.reduce("sum", g.select(hits, rows, 0), 0), sizes)
+    if not updates.quantization:
+        return g.reshape(g.reduce("sum", g.select(hits, rows, 0), 0), sizes)
+    zero = updates.quantization.zero_point
+    steps = g.select(hits, g.sub(g.cast(rows, "int32"), zero), 0)
+    return g.reshape(g.cast(g.add(g.reduce("sum", steps, 0), zero), updates.dtype), sizes)
 
 
 @builtin(19)

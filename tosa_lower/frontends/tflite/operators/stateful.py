@@ -16,12 +16,13 @@ _MAX_STEPS = 2048
 _TANH = 4
 PLAIN_LSTM = Rule(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    f"four gates, no peephole, projection or layer normalisation, and {_MAX_STEPS:,} steps at most",
+    f"an LSTM must have four gates, at most {_MAX_STEPS:,} steps, "
+    "and no peephole, projection or layer normalisation",
     "Use a plain LSTM, or convert the model with the LSTM unrolled.",
 )
 ZERO_STATE = Rule(
     "TFLite variables",
-    "each is initialised with a constant zero",
+    "a variable must start as a constant zero",
     "Convert the model with its state as inputs and outputs.",
 )
 _GATE_INPUT, _GATE = Quantization(2**-12, 0, "int16"), Quantization(2**-15, 0, "int16")
