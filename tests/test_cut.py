@@ -144,11 +144,11 @@ def test_a_float_head_behind_a_refused_tail(advised):
 
 def test_a_tail_that_only_the_npu_refuses(advised):
     net = Net()
-    steps = net.q(quantised_body(net, net.input(X)), 0.05, 3)
+    body = quantised_body(net, net.input(X))
     too_deep = net.weights(np.ones((70_000, 4, 1, 1), np.int8), 0.1)
-    model = net.model(net.q(net.op("Conv", net.dq(steps, 0.05, 3), too_deep, strides=(6, 6)), 0.3))
+    model = net.model(net.q(net.op("Conv", body, too_deep, strides=(6, 6)), 0.3))
     assert is_integer(tosa_lower.lower(model, target=TARGET))
-    assert advised(model) == ["--cut-output", steps]
+    assert advised(model) == ["--cut-output", body]
 
 
 def test_no_cut_is_advised_around_the_middle():

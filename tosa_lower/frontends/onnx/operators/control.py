@@ -16,7 +16,7 @@ from tosa_lower.graph.tensor import INT64
 
 COLLECTED = Rule(
     "Loop",
-    "a loop that collects a value from each iteration must run a constant, positive number of times",
+    "a loop that collects a value from each turn must run a constant, positive number of times",
     "Make its trip count and condition constants.",
 )
 _MAX_UNROLLED = 256
