@@ -117,3 +117,39 @@ def test_real_models_on_the_simulator(name):
     compiled = tosa_lower.compile(path, TARGET, calibrate=samples)
     (stack,) = np.load(samples).values()
     assert worst_cosine(onnx.load(path), compiled, stack) > 0.95
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10])
+def test_old_resizing_keeps_its_sampling(opset):
+    net, scales = Net(opset), [1.0, 1.0, 2.0, 1.5]
+    x = net.input(SAMPLES[0])
+    if opset == 7:
+        y = net.op("Upsample", x, scales=scales, mode="linear")
+    else:
+        y = net.op("Upsample" if opset == 9 else "Resize", x, scales, mode="linear")
+    model = net.model(y)
+    assert (
+        worst_cosine(model, tosa_lower.compile(model, TARGET, calibrate=SAMPLES), SAMPLES) > 0.999
+    )
+
+
+def test_an_opset_conversion_that_changes_results_is_refused():
+    net = Net(10)
+    model = net.model(net.op("Resize", net.input(SAMPLES[0]), [1.0, 1.0, 0.7, 0.7]))
+    with pytest.raises(tosa_lower.Refused, match="other results"):
+        tosa_lower.lower(model, calibrate=SAMPLES)
+
+
+def test_a_faint_mean_of_a_large_int16_image_stays_integer():
+    net, samples = Net(), noise(4, 1, 4, 64, 64)
+    model = net.model(net.op("GlobalAveragePool", net.input(samples[0])))
+    compiled = tosa_lower.compile(model, TARGET, calibrate=samples, activations="int16")
+    assert worst_cosine(model, compiled, samples) > 0.9999
+
+
+def test_int16_steps_are_coarsened_until_a_layer_is_integer():
+    net, samples = Net(), noise(4, 1, 6, 64) * np.float32(1e-4)
+    gain, bias = np.full(64, 1.5, np.float32), np.zeros(64, np.float32)
+    model = net.model(net.op("LayerNormalization", net.input(samples[0]), gain, bias))
+    compiled = tosa_lower.compile(model, TARGET, calibrate=samples, activations="int16")
+    assert worst_cosine(model, compiled, samples) > 0.999

@@ -144,3 +144,21 @@ def test_a_region_that_integers_cannot_hold_stays_float_and_is_named():
     product = net.op("ReduceProd", x, [1], name="product")
     other = net.q(net.op("ReduceSum", x, [1], name="sum"), 0.5)
     assert net.check(net.q(product, 1e4), other, steps=1).float_nodes == ("product",)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, 1e9])
+def test_a_huge_addend_saturates(hidden):
+    net = Net()
+    x = net.quantized_input(np.arange(-128, 127, 7, np.int8)[:36].reshape(6, 6), 0.1, 3)
+    mask = np.triu(np.full((6, 6), hidden, np.float32), 1)
+    assert is_integer(net.check(net.q(net.op("Add", x, mask), 0.11, -4), steps=1))
+
+
+@pytest.mark.parametrize("op", ["Conv", "MatMul"])
+def test_weights_on_a_constant_feed_an_integer_region(op):
+    net, rng = Net(), np.random.default_rng(0)
+    shape = (3, 3, 1, 1) if op == "Conv" else (3, 3)
+    weights = net.weights(rng.integers(-127, 128, shape, np.int8), 0.01)
+    learnt = net.op(op, rng.normal(size=(1, 3, 3, 3)).astype(np.float32), weights)
+    x = net.quantized_input(rng.integers(-128, 128, (1, 3, 3, 3), np.int8), 0.05)
+    assert is_integer(net.check(net.q(net.op("Add", x, learnt), 0.07), steps=1))

@@ -1,6 +1,7 @@
 """Rounding weights shifts the mean of each output channel. The biases can shift it back."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -38,8 +39,7 @@ def _channel_means(
     model: onnx.ModelProto, convolutions: Mapping[str, onnx.NodeProto], means: Values
 ) -> dict[str, Array]:
     """A convolution is linear, so its mean result is its result for the mean input."""
-    alone = onnx.ModelProto()
-    alone.CopyFrom(model)
+    alone = deepcopy(model)
     feeds = {}
     del alone.graph.input[:]
     for node in alone.graph.node:

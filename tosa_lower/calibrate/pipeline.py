@@ -8,7 +8,7 @@ import onnx
 
 from tosa_lower.calibrate import verdict
 from tosa_lower.calibrate.biases import correct_biases
-from tosa_lower.calibrate.compare import Judge, Measurement
+from tosa_lower.calibrate.compare import Judge, Measurement, Plan
 from tosa_lower.calibrate.feeding import Feed
 from tosa_lower.calibrate.placement import Group, Placement
 from tosa_lower.calibrate.prepare import FloatModel, prepare
@@ -17,16 +17,22 @@ from tosa_lower.calibrate.ranges import Choice, Survey, choices
 from tosa_lower.calibrate.result import Calibration
 from tosa_lower.calibrate.sessions import Values
 from tosa_lower.calibrate.widen import GOOD, Mixer, Search, plan_for
+from tosa_lower.converters import CONVERTERS
+from tosa_lower.converters.conversion import Options
+from tosa_lower.converters.link import link
 from tosa_lower.errors import Refused, UsageError
 from tosa_lower.frontends.onnx.importer import OperatorFunction, import_model
 from tosa_lower.frontends.onnx.model import Source
 from tosa_lower.graph.layers import Refusal
 from tosa_lower.graph.passes import optimise
+from tosa_lower.graph.passes.integer import float_sources
 
 Progress = Callable[[int, int], None]
 _PROBES = 3
 _SEARCHES = 3
 """Each adds, as probes, the samples that the one before it served worst."""
+_COARSENINGS, _COARSER = 4, 4
+"""Together they lead from int16's step to int8's."""
 
 
 @np.errstate(all="ignore")  # attention masks hold infinities
@@ -50,10 +56,12 @@ def calibrate(
     correct_biases(net, weighted, survey.means)
     trials = _Trials(net, weighted, on_offer, Judge(net, placement), samples, tick)
     if activations == "auto":
-        model, measured = trials.automatic()
-        verdict.require_likeness(net, measured)
+        trial = trials.automatic()
     else:
-        model, measured = trials.attempt(on_offer if activations == "int16" else ())
+        trial = trials.attempt(on_offer if activations == "int16" else ())
+    model, _, measured = trials.in_integers(trial, placement, operators)
+    if activations == "auto":
+        verdict.require_likeness(net, measured)
     calibration = Calibration(model, method, len(feed), measured.outputs, measured.layers)
     return calibration, feed.notes + verdict.notes(net, measured)
 
@@ -88,6 +96,7 @@ class _Counted:
 
 class _Trial(NamedTuple):
     model: onnx.ModelProto
+    plan: Plan
     measured: Measurement
 
     @property
@@ -111,9 +120,27 @@ class _Trials:
 
     def attempt(self, wide: Iterable[Group]) -> _Trial:
         """With these groups in int16, measured on every sample."""
-        plan = plan_for(self._on_offer, set(wide))
+        return self._measured(plan_for(self._on_offer, set(wide)))
+
+    def in_integers(
+        self, trial: _Trial, placement: Placement, operators: Mapping[str, OperatorFunction]
+    ) -> _Trial:
+        """Coarsens int16 results whose steps are finer than integer arithmetic can promise."""
+        plan, model = dict(trial.plan), trial.model
+        for _ in range(_COARSENINGS):
+            wide = [name for name, quantization in plan.items() if quantization.dtype == "int16"]
+            stuck = _float_nodes(model, operators) if wide else set()
+            groups = {placement.groups[n] for n in wide if stuck & {*placement.sources.get(n, ())}}
+            if not groups:
+                break
+            for name in (name for group in groups for name in group.members):
+                plan[name] = plan[name]._replace(scale=plan[name].scale * _COARSER)
+            model = with_activations(self._weighted, plan)
+        return trial if model is trial.model else self._measured(plan)
+
+    def _measured(self, plan: Plan) -> _Trial:
         model = with_activations(self._weighted, plan)
-        return _Trial(model, self._judge.measure(model, plan, self._samples))
+        return _Trial(model, plan, self._judge.measure(model, plan, self._samples))
 
     def automatic(self) -> _Trial:
         trial = self.attempt(())
@@ -132,6 +159,12 @@ class _Trials:
             harm = harm or search.harm(self._tick)
             trial = self.attempt(search.needed(harm))
         return trial if trial.cosine >= verdict.FLOOR else self.attempt(self._on_offer)
+
+
+def _float_nodes(model: onnx.ModelProto, operators: Mapping[str, OperatorFunction]) -> set[str]:
+    graph, _ = import_model(Source(model, "the quantised model", None), {}, operators)
+    graph, _ = optimise(graph, quantized_io=True)
+    return {*float_sources(graph), *link(graph, Options(CONVERTERS)).float_sources}
 
 
 def _worst_samples(measured: Measurement) -> list[int]:

@@ -2,25 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, inliner, numpy_helper, version_converter
+from onnx import TensorProto, helper, inliner, numpy_helper
 
+from tosa_lower.calibrate.opsets import raised
 from tosa_lower.calibrate.sessions import Session, Values
-from tosa_lower.errors import Refused, Rule
+from tosa_lower.calibrate.unfold import unfold, value_info
 from tosa_lower.frontends.onnx.cut import prune
 from tosa_lower.frontends.onnx.model import Source, node_name
 from tosa_lower.graph import Tensor
 from tosa_lower.ports import Array, Port
 
-PER_CHANNEL_OPSET = 13
-RAISABLE = Rule(
-    "Calibration",
-    f"onnx.version_converter must be able to raise the model to opset {PER_CHANNEL_OPSET}",
-    "Export it with a newer opset.",
-)
 _DERIVED_SUFFIXES = ("_scale", "_zero_point", "_quantized")
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.DOUBLE)
 
@@ -44,7 +40,11 @@ class FloatModel(NamedTuple):
 
 
 def prepare(source: Source, inputs: Sequence[Port], sample: Values) -> FloatModel:
-    model = _raised(standalone(source, inputs))
+    net = _plain(raised(standalone(source, inputs), sample), sample)
+    return _plain(net.model, sample) if unfold(net.model, net.activations, net.constants) else net
+
+
+def _plain(model: onnx.ModelProto, sample: Values) -> FloatModel:
     graph = model.graph
     _name_nodes(graph)
     _free_derived_names(graph)
@@ -70,41 +70,20 @@ def _has_subgraph(node: onnx.NodeProto) -> bool:
     return any(attribute.type == onnx.AttributeProto.GRAPH for attribute in node.attribute)
 
 
-def _info(name: str, x: Port | Tensor) -> onnx.ValueInfoProto:
-    code = helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype))
-    return helper.make_tensor_value_info(name, code, x.shape)
-
-
 def standalone(source: Source, inputs: Sequence[Port]) -> onnx.ModelProto:
     """A copy with its own data, and no declared shape but those of the inputs."""
-    model = onnx.ModelProto()
-    model.CopyFrom(source.model)
+    model = deepcopy(source.model)
     graph = model.graph
     prune(graph)
     if source.folder is not None:
         onnx.load_external_data_for_model(model, str(source.folder))
     del graph.input[:], graph.value_info[:]
-    graph.input.extend(_info(port.name, port) for port in inputs)
+    graph.input.extend(value_info(port.name, port) for port in inputs)
     for info in graph.output:
         info.ClearField("type")
     _in_single_precision(graph)
     model.ir_version = max(helper.find_min_ir_version_for(model.opset_import, True), 8)
     return inliner.inline_local_functions(model) if model.functions else model
-
-
-def _raised(model: onnx.ModelProto) -> onnx.ModelProto:
-    if opset(model) >= PER_CHANNEL_OPSET:
-        return model
-    try:
-        return version_converter.convert_version(model, PER_CHANNEL_OPSET)
-    except (RuntimeError, version_converter.ConvertError) as error:
-        cause = str(error).rpartition(": ")[2].strip(". \n")
-        raise Refused([RAISABLE.broken(cause).at(())]) from error
-
-
-def opset(model: onnx.ModelProto) -> int:
-    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    return int(max(versions, default=PER_CHANNEL_OPSET))
 
 
 def _in_single_precision(graph: onnx.GraphProto) -> None:
@@ -179,7 +158,9 @@ def _dequantize_bytes(graph: onnx.GraphProto, activations: Mapping[str, Tensor])
 def _declare(graph: onnx.GraphProto, activations: Mapping[str, Tensor]) -> None:
     for info in graph.output:
         if info.name in activations:
-            info.CopyFrom(_info(info.name, activations[info.name]))
+            info.CopyFrom(value_info(info.name, activations[info.name]))
     ports = {info.name for info in (*graph.input, *graph.output)}
     del graph.value_info[:]
-    graph.value_info.extend(_info(name, x) for name, x in activations.items() if name not in ports)
+    graph.value_info.extend(
+        value_info(name, x) for name, x in activations.items() if name not in ports
+    )

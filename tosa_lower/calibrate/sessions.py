@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 
 import onnx
 import onnxruntime
@@ -19,8 +20,7 @@ class Session:
 
     def __init__(self, model: onnx.ModelProto, tensors: Iterable[str]) -> None:
         self._names = list(dict.fromkeys(tensors))
-        exposed = onnx.ModelProto()
-        exposed.CopyFrom(model)
+        exposed = deepcopy(model)
         del exposed.graph.output[:]
         exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._names)
         prune(exposed.graph)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tosa_lower.calibrate.compare import Judge, Plan, cosines, products
 from tosa_lower.calibrate.placement import Group
 from tosa_lower.calibrate.prepare import FloatModel
+from tosa_lower.calibrate.quantize import CONTRIB, use_contrib
 from tosa_lower.calibrate.ranges import Choice
 from tosa_lower.calibrate.sessions import Session, Values
 from tosa_lower.ports import Array
@@ -24,7 +26,6 @@ _HARMLESS = 1 / 8
 """Groups that together use this little of the room for error are not told apart."""
 _RETRIES = 24
 """How many of the chosen groups are tried in int8 again, the least useful first."""
-_CONTRIB = "com.microsoft"
 _PARAMETERS = ("low", "high", "scale")
 
 
@@ -41,8 +42,7 @@ class Mixer:
 
     def __init__(self, model: onnx.ModelProto, judge: Judge, tensors: Collection[str]) -> None:
         self.judge, self._tensors = judge, tensors
-        mixed = onnx.ModelProto()
-        mixed.CopyFrom(model)
+        mixed = deepcopy(model)
         graph = mixed.graph
         for node in graph.node:
             node.output[:] = [self._unrounded(name) for name in node.output]
@@ -63,8 +63,7 @@ class Mixer:
                     _contrib("DequantizeLinear", [steps, scale, zero.name], name),
                 ]
             )
-        if all(entry.domain != _CONTRIB for entry in mixed.opset_import):
-            mixed.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
+        use_contrib(mixed)
         self._run = Session(mixed, (each.tensor for each in judge.watched))
 
     def _unrounded(self, name: str) -> str:
@@ -81,7 +80,7 @@ class Mixer:
 
 
 def _contrib(op_type: str, inputs: Sequence[str], output: str) -> onnx.NodeProto:
-    return helper.make_node(op_type, inputs, [output], domain=_CONTRIB)
+    return helper.make_node(op_type, inputs, [output], domain=CONTRIB)
 
 
 class Search:

@@ -77,7 +77,8 @@ def _calibration_rows(calibration: "Calibration") -> list[tuple[str, str]]:
 
 def _program_rows(result: "Compiled") -> list[tuple[str, str]]:
     target = result.target
-    time = f"{1000 * result.cycles / target.clock_hz:.3g} ms at {target.clock_hz / 1e6:g} MHz"
+    milliseconds = float(f"{1000 * result.cycles / target.clock_hz:.3g}")
+    time = f"{milliseconds:,g} ms at {target.clock_hz / 1e6:g} MHz"
     outside = f", and {result.program.arena_bytes:,} of {target.arena.name}" * target.dedicated_sram
     return [
         ("target", f"{target.name}, {target.system_config}, {target.memory_mode}"),

@@ -1,6 +1,7 @@
 """An ONNX model on onnxruntime, with every tensor on view."""
 
 from collections.abc import Collection, Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,7 @@ class OnnxSource:
         return {k: v for k, v in zip(names, results, strict=True) if isinstance(v, np.ndarray)}
 
     def _start(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> Any:
-        model = onnx.ModelProto()
-        model.CopyFrom(self._source.model)
+        model = deepcopy(self._source.model)
         graph = model.graph
         del graph.node[:], graph.output[:], graph.value_info[:]
         graph.node.extend(nodes)

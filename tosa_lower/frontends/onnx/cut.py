@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping, MutableSequence, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import onnx
@@ -20,8 +21,7 @@ def cut_model(source: Source, cut: Cut, shapes: Shapes) -> tuple[Source, Shapes]
     """The part between the cuts, and those of the shapes that do not belong to dropped inputs."""
     if not cut:
         return source, shapes
-    model = onnx.ModelProto()
-    model.CopyFrom(source.model)
+    model = deepcopy(source.model)
     graph = model.graph
     inputs, outputs = resolved(graph, cut)
     own = {info.name for info in real_inputs(graph)}
@@ -71,8 +71,7 @@ def _hint(name: str, tensors: Sequence[str]) -> str:
 
 def _declarations(model: onnx.ModelProto, shapes: Shapes) -> dict[str, onnx.ValueInfoProto]:
     """The types and shapes that ONNX can infer. What it cannot, the user is asked for later."""
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(model)
+    fixed = deepcopy(model)
     with suppress(Refused):
         sizes = {x.name: x.shape for x in fixed_inputs(fixed.graph, shapes)[0]}
         for info in real_inputs(fixed.graph):

@@ -37,6 +37,10 @@ class Conv2d(Weighted):
 class FullyConnected(Weighted):
     """Weights are [outputs, inputs], applied to the last axis."""
 
+    def evaluate(self, *inputs: Array) -> Array:
+        x, weights, bias = inputs
+        return np.asarray(x @ weights.T + bias)
+
 
 class MatMul(Layer):
     """[batch, rows, inner] by [batch, inner, columns]."""

@@ -125,10 +125,11 @@ class _Regions:
         if x.is_constant:
             values = x.exact()
             known = Estimate(values.min(), values.max())
-            if x.steps and x.steps.per_tensor():
-                return x, known
-            bits = 16 if narrow else 32
-            return x, known.worse_by(known.holder(bits).scale)
+            stored = x.steps and x.steps.per_tensor()
+            holder = stored or known.holder(16 if narrow else 32)
+            if isinstance(node.layer, layers.Weighted):  # its converter takes only integers
+                x = Tensor(x.shape, np.dtype(holder.dtype), holder, holder.quantize(values))
+            return x, known if stored else known.worse_by(holder.scale)
         twin, known = self._twins[x], self._estimates[x]
         if not narrow or twin.dtype.itemsize <= 2:
             return twin, known
@@ -199,6 +200,8 @@ def _is_exact_alone(node: Node, data: list[Tensor]) -> bool:
         return bool(weights.steps and weights.steps.per_row() and bias.is_constant)
     if type(layer) is layers.Binary and layer.function == "div":
         return data[1].dtype.itemsize == 1
+    if type(layer) is layers.Reduce:
+        return layer.function in ("sum", "mean")
     return isinstance(layer, layers.Normalize | layers.Softmax) or (
         type(layer) is layers.Binary and layer.function in ("add", "sub", "mul")
     )

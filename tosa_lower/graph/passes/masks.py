@@ -23,7 +23,25 @@ class _Mask(NamedTuple):
 
 
 def integer_masks(graph: Graph) -> Graph:
-    return rewrite_quantized(graph, {Softmax: _masked_softmax, Quantize: _rounded_choice})
+    return rewrite_quantized(graph, {Softmax: _masked_softmax, Quantize: _rounded_mask})
+
+
+def _rounded_mask(site: Site, b: Builder, node: Node) -> Tensor | None:
+    return _rounded_choice(site, b, node) or _rounded_sum(site, b, node)
+
+
+def _rounded_sum(site: Site, b: Builder, node: Node) -> Tensor | None:
+    """An infinite addend saturates the result, and so does the largest finite one."""
+    (x,) = node.inputs
+    terms, quantization = site.operands(x, Binary("add")), site.rounded_to(x)
+    plain = (term for term in terms if term.is_constant and not term.steps)
+    if not (quantization and any(np.isinf(term.data).any() for term in plain)):
+        return None
+    largest = float(np.finfo(x.dtype).max)
+    b.sources = site.sources(x, set(terms))
+    total = b.add(*(b.clamp(t, -largest, largest) if t.is_constant else t for t in terms))
+    b.sources = node.sources
+    return b.quantize(total, quantization)
 
 
 def _rounded_choice(site: Site, b: Builder, node: Node) -> Tensor | None:

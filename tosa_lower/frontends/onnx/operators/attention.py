@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Literal
 
 from tosa_lower.errors import Rule
@@ -100,11 +100,10 @@ def Attention(
     heads = widened(g, by_head(g, query, q_num_heads))
     scores = similarities(g, heads, widened(g, key), scale)
     queries, keys = scores.shape[2:]
-    masks = (
-        [pad_axis(g, as_bias(g, mask, scores.dtype), -1, 0, keys - mask.shape[-1], -math.inf)]
-        if mask
-        else []
-    )
+    masks = []
+    if mask:
+        mask, hidden = (mask, 0) if mask.dtype == BOOL else (g.cast(mask, scores.dtype), -math.inf)
+        masks.append(pad_axis(g, mask, -1, 0, keys - mask.shape[-1], hidden))
     if is_causal:
         masks.append(causal(g, queries, keys, past_key.shape[2] if past_key else 0))
     if lengths:
@@ -112,18 +111,19 @@ def Attention(
     biases = [as_bias(g, each, scores.dtype) for each in masks]
     stages = [scores, reduce(g.add, biases, scores)]
     capped = g.mul(g.unary("tanh", g.div(stages[1], softcap)), softcap) if softcap else stages[1]
-    stages += [capped, _shares(g, capped, biases)]
+    stages += [capped, _shares(g, capped, masks)]
     y = g.cast(grouped_product(g, stages[3], widened(g, value)), query.dtype)
     y = joined_heads(g, y) if query.rank == 3 else y
     return [y, key, value, g.cast(stages[qk_matmul_output_mode], query.dtype)]
 
 
-def _shares(g: Importer, scores: Tensor, biases: Sequence[Tensor]) -> Tensor:
+def _shares(g: Importer, scores: Tensor, masks: Sequence[Tensor]) -> Tensor:
     shares = g.softmax(scores)
-    if not biases:
+    if not masks:
         return shares
-    blind = g.binary("equal", g.reduce("max", reduce(g.add, biases), -1, keep_dims=True), -math.inf)
-    return shares if blind.is_constant and not blind.data.any() else g.select(blind, 0, shares)
+    seen = (m if m.dtype == BOOL else g.binary("greater", m, -math.inf) for m in masks)
+    sees = g.reduce("max", reduce(partial(g.binary, "and"), seen), -1, keep_dims=True)
+    return shares if sees.is_constant and sees.data.all() else g.select(sees, shares, 0)
 
 
 def RotaryEmbedding(
