@@ -1,5 +1,6 @@
 """Interpolated 16-bit lookup tables, as TOSA's TABLE computes them."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tosa_lower.rescale.scaling import Integers
 
+Reals = NDArray[np.float64]
 FRACTION_BITS = 7
 SEGMENTS = 512
 INT16_MIN, INT16_MAX = -(1 << 15), (1 << 15) - 1
@@ -38,30 +40,26 @@ class Piece(NamedTuple):
         return round_fraction(interpolate(self.entries, position))
 
 
-def fit_pieces(wanted: NDArray[np.float64], tolerance: float) -> tuple[list[Piece], int] | None:
+def fit_pieces(wanted: Reals, tolerance: float) -> tuple[list[Piece], int] | None:
     """Tables and a constant whose sum is within `tolerance` of `wanted` at every int16 input.
 
     One table follows a gentle curve. A kink or a steep stretch needs a closer look, so pieces are
     laid from left to right, each as wide as it can be and flat outside its stretch. None means
     that the function jumps further between neighbours than a table's slope can.
     """
-    x = np.arange(INT16_MIN, INT16_MAX + 1)
-    whole = _fit(wanted, INT16_MIN, 0, offset=0)
-    if _follows(whole, x, wanted, tolerance):
+    whole = Piece(0, 0, _entries(wanted, 0))
+    if _reach(whole, wanted, tolerance) == len(wanted):
         return [whole], 0
     pieces: list[Piece] = []
-    constant = round(wanted[0])
-    rest = wanted - constant
+    constant, done = round(wanted[0]), 0
+    rest, x = wanted - constant, np.arange(INT16_MIN, INT16_MAX + 1)
     while (misses := np.flatnonzero(np.abs(rest) > tolerance)).size:
-        first = int(misses[0]) - 1
-        for zoom in range(FRACTION_BITS + 2):
-            stretch = slice(first, first + (1 << 16 >> zoom))
-            ahead = np.append(0.0, rest[stretch][1:])
-            middle = round((ahead.min() + ahead.max()) / 2)
-            piece = _fit(ahead, INT16_MIN + first, zoom, middle)
-            if _follows(piece, x[stretch], ahead - middle, tolerance):
-                break
-        else:
+        miss = int(misses[0])
+        # A piece starts from zero, so it does best where little is left over.
+        quiet = done + np.flatnonzero(np.abs(rest[done:miss]) <= 0.5)[-1:]
+        starts = dict.fromkeys([*quiet.tolist(), miss - 1])
+        done, piece = max((_widest(rest, each, tolerance) for each in starts), key=itemgetter(0))
+        if done < miss:
             return None
         pieces.append(piece)
         constant -= int(piece.entries[0])
@@ -69,17 +67,43 @@ def fit_pieces(wanted: NDArray[np.float64], tolerance: float) -> tuple[list[Piec
     return pieces, constant
 
 
-def _fit(wanted: NDArray[np.float64], first: int, zoom: int, offset: int) -> Piece:
-    """The table through `wanted - offset`, whose first element is the value at input `first`."""
-    step = (1 << FRACTION_BITS) / (1 << zoom)
-    knots = np.arange(SEGMENTS + 1) * step
+def _widest(rest: Reals, first: int, tolerance: float) -> tuple[int, Piece]:
+    """The piece that follows `rest` furthest from `first`, and the last position that it serves."""
+    found = []
+    for zoom in range(FRACTION_BITS + 2):
+        ahead = np.append(0.0, rest[first + 1 : first + (1 << 16 >> zoom)])
+        spans = np.maximum.accumulate(ahead) - np.minimum.accumulate(ahead)
+        ahead = ahead[: max(np.count_nonzero(spans <= 2 * INT16_MAX), 2)]
+        ahead -= round((ahead.min() + ahead.max()) / 2)
+        piece = Piece(INT16_MIN + first + (1 << 15 >> zoom), zoom, _entries(ahead, zoom))
+        served = _reach(piece, ahead, tolerance)
+        if first + served < len(rest):  # it turns flat at a knot, where the next piece starts
+            knot = (max(served - 1, 0) << zoom) >> FRACTION_BITS
+            piece.entries[knot:] = piece.entries[knot]
+            served = (knot << FRACTION_BITS >> zoom) + 1
+        found.append((first + served - 1, piece))
+        if served >= 1 << 15 >> zoom:
+            break
+    return max(found, key=itemgetter(0))
+
+
+def _entries(wanted: Reals, zoom: int) -> Integers:
+    """The table through `wanted`, which begins at its first knot."""
+    positions = np.arange(2 * SEGMENTS + 1) * (1 << FRACTION_BITS) / (2 << zoom)
     # Past the last value the curve goes straight on, so that the last segment has no kink.
-    beyond = np.maximum(knots - (len(wanted) - 1), 0) * (wanted[-1] - wanted[-2])
-    entries = np.interp(knots, np.arange(len(wanted)), wanted) + beyond - offset
-    stored = np.rint(entries).clip(INT16_MIN, INT16_MAX).astype(np.int64)
-    return Piece(first + (1 << 15 >> zoom), zoom, stored)
+    beyond = np.maximum(positions - (len(wanted) - 1), 0) * (wanted[-1] - wanted[-2])
+    values = np.interp(positions, np.arange(len(wanted)), wanted) + beyond
+    knots, middles = values[::2], values[1::2]
+    # Moving knots by half of the curve's sag halves the error. A lone kink must not move them.
+    sag = middles - (knots[:-1] + knots[1:]) / 2
+    knots[1:-1] += np.median([sag[:-1], sag[1:], 0 * sag[1:]], axis=0) / 2
+    return np.asarray(np.rint(knots).clip(INT16_MIN, INT16_MAX), np.int64)
 
 
-def _follows(piece: Piece, x: Integers, wanted: NDArray[np.float64], tolerance: float) -> bool:
-    slopes_fit = np.abs(np.diff(piece.entries)).max() <= INT16_MAX
-    return bool(slopes_fit and np.abs(piece(x) - wanted).max() <= tolerance)
+def _reach(piece: Piece, wanted: Reals, tolerance: float) -> int:
+    """For how many inputs, from its first knot on, the piece follows `wanted`."""
+    positions = np.arange(len(wanted)) << piece.zoom
+    errors = round_fraction(interpolate(piece.entries, positions + INT16_MIN)) - wanted
+    too_steep = np.abs(np.diff(piece.entries)) > INT16_MAX
+    bad = (np.abs(errors) > tolerance) | too_steep[positions >> FRACTION_BITS]
+    return int(bad.argmax()) if bad.any() else len(wanted)

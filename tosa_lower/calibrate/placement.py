@@ -58,6 +58,7 @@ class Placement:
         for node in net.model.graph.node:
             if not net.activations.keys().isdisjoint(node.input):
                 self._classify(node)
+        self.chain_inputs = set(self.roots.values())
         self._form_groups()
 
     def distinct_groups(self) -> list[Group]:

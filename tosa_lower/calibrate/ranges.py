@@ -1,7 +1,7 @@
 """Finds the range of each group of activations, and from it the two quantisations on offer."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import log
+from math import floor, log
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from tosa_lower.calibrate.prepare import FloatModel
 from tosa_lower.calibrate.sessions import Session, Values
 from tosa_lower.graph import Quantization
 from tosa_lower.ports import Array
+from tosa_lower.rescale.tables import FRACTION_BITS
 
 _INFINITE = 1e30
 """Masks use the largest float as well as infinity. Neither counts towards a range."""
@@ -24,6 +25,10 @@ _FLAT = {8: 2.0**-11, 16: 2.0**-17}
 """By a table's input width: the share of its output's span that does not count as a change."""
 _SHARING_COST = 2
 """How much coarser a Concat's input may become to spare the NPU a rescaling copy."""
+_TABLE_SLACK = 4
+"""Coarser steps hide a table's curvature, and keep its results from saturating."""
+_KINK_SPACING = 0.5
+"""HardSwish, HardSigmoid and Relu6 bend at multiples of this. A table should have knots there."""
 
 
 class Range(NamedTuple):
@@ -92,8 +97,8 @@ def _softmax_axis(uses: Sequence[NodeProto | None]) -> int | None:
 def _logits(values: Array, axis: int) -> Range:
     """Those far below the largest of their row, masked ones above all, may be clipped."""
     low, high = Range.of(values)
-    floor = float(values.max(axis).min()) + log(_NEGLIGIBLE / values.shape[axis])
-    return Range(floor if values.min() < floor and floor > -_INFINITE else low, high)
+    least = float(values.max(axis).min()) + log(_NEGLIGIBLE / values.shape[axis])
+    return Range(least if values.min() < least and least > -_INFINITE else low, high)
 
 
 def choices(
@@ -111,9 +116,23 @@ def choices(
         narrow |= _without_outliers(survey, inner, method)
     _share_across_concats(placement, narrow)
     return {
-        group: Choice(_covering(net, group, narrow).int8(), _covering(net, group, wide).int16())
+        group: Choice(
+            _covering(net, group, narrow).int8(),
+            _suited_to_tables(placement, group, _covering(net, group, wide).int16()),
+        )
         for group in placement.distinct_groups()
     }
+
+
+def _suited_to_tables(placement: Placement, group: Group, finest: Quantization) -> Quantization:
+    """Gives up a few of 16 bits, so that one interpolated table is within a step of a function."""
+    scale, computed = finest.scale, [name for name in group.members if name in placement.sources]
+    if len(computed) == 1 and computed[0] in placement.roots:  # a Concat may need all 16 bits
+        scale *= _TABLE_SLACK
+    if any(name in placement.chain_inputs for name in group.members):
+        knots = floor(_KINK_SPACING / (scale * 2**FRACTION_BITS))
+        scale = _KINK_SPACING / (knots * 2**FRACTION_BITS) if knots else scale
+    return finest._replace(scale=_usable(scale))
 
 
 def _covering(net: FloatModel, group: Group, ranges: Mapping[str, Range]) -> Range:
