@@ -90,7 +90,9 @@ def _of_quantized(c: Conversion, function: str, a: Fixed, b: Fixed) -> Fixed:
     if function == "div":
         return product(c, a, _reciprocal(c, a, b))
     dtype = a.value.dtype
-    if dtype is b.value.dtype and dtype in _ADD_SHIFT and max(a.largest, b.largest) <= 2**15:
+    alike = dtype is b.value.dtype and dtype in _ADD_SHIFT and max(a.largest, b.largest) <= 2**15
+    assert c.output.quantization
+    if alike and max(a.scale, b.scale) / 2 ** _ADD_SHIFT[dtype] <= c.output.quantization.scale:
         left, right, unit = on_common_scale(c, a, b)
         bound = (a.bound * a.scale + b.bound * b.scale) / unit + 1
         return Fixed(c.binary(function.upper(), left, right), unit, float(bound), error=0.5)

@@ -47,6 +47,8 @@ def fixed(c: Conversion, x: Tensor, constant_bits: int = 32) -> Fixed:
         value = c.constant(quantization.quantize(real), DType[f"INT{constant_bits}"], rank=0)
     zero_point = quantization.zero_point - unsigned_offset(np.dtype(quantization.dtype))
     bound = quantization.bound or value.dtype.limits[1] + 1 + abs(zero_point)
+    if value.data is not None:
+        bound = int(np.abs(value.data.astype(np.int64) - zero_point).max()) + 1
     return Fixed(value, quantization.scale, bound, zero_point)
 
 

@@ -184,3 +184,12 @@ def test_without_a_target_the_ports_stay_float():
     model = net.model(conv(net, x, 4, 4))
     (got,) = tosa_lower.lower(model, calibrate=SAMPLES).run([SAMPLES[0]]).values()
     np.testing.assert_allclose(got, run_onnxruntime(model, {"x": SAMPLES[0]})[0], atol=0.1)
+
+
+def test_a_tensor_that_onnxruntime_rounded_for_only_one_reader():
+    net, samples = Net(), noise(3, 1, 4, 8, 8)
+    x = net.op("Tanh", net.input(samples[0]))
+    steps = net.op("QuantizeLinear", x, 0.01, np.int8(0), name=f"{x}_QuantizeLinear")
+    model = net.model(net.op("Add", net.dq(steps, 0.01), conv(net, x, 4, 4)))
+    compiled = tosa_lower.compile(model, TARGET, calibrate=samples)
+    assert worst_cosine(model, compiled, samples) > 0.99

@@ -162,3 +162,10 @@ def test_weights_on_a_constant_feed_an_integer_region(op):
     learnt = net.op(op, rng.normal(size=(1, 3, 3, 3)).astype(np.float32), weights)
     x = net.quantized_input(rng.integers(-128, 128, (1, 3, 3, 3), np.int8), 0.05)
     assert is_integer(net.check(net.q(net.op("Add", x, learnt), 0.07), steps=1))
+
+
+def test_a_small_constant_with_a_coarse_scale_is_added_in_integers():
+    net = Net()
+    x = net.quantized_input(integers((4, 9), "int16"), 5e-7, -4335)
+    zeros = net.weights(np.zeros((1, 9), np.int16), 1.0)
+    assert is_integer(net.check(net.q(net.op("Add", x, zeros), 5e-7, -4335, "int16"), steps=1))

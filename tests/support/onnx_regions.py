@@ -43,6 +43,16 @@ def written_out_norm(net, length, centre=True, rounded=False, inverse=None):
     return net.q(net.op("Div", deviation, root), 0.027, 3)
 
 
+def normalised_mean(net):
+    mean = net.op("ReduceMean", data(net, 1, 24, 7, 7), axes=[2, 3], keepdims=0)
+    return net.q(net.op("LayerNormalization", mean, np.ones(24, f32), epsilon=1e-12), 0.03, 3)
+
+
+def resized_bytes(net, dtype):
+    image = np.random.default_rng(0).integers(0, 256, (1, 3, 5, 4)).astype(dtype)
+    return net.op("Resize", net.input(image), None, f32([1, 1, 2, 4]), mode="linear")
+
+
 def masked_softmax(net, fill, form):
     visible = np.tri(6, 9, -1, dtype=bool)  # the first row is wholly hidden
     scores = net.op("Div", data(net, 2, 6, 9, scale=0.2), f32(3))
@@ -109,6 +119,9 @@ REGIONS = {
     "einsum": _node(
         "Einsum", (2, 5, 8), lambda net: data(net, 2, 3, 8), equation="bid,bjd->bij", scale=0.6
     ),
+    "normalised mean": normalised_mean,
+    "resized int8": partial(resized_bytes, dtype="int8"),
+    "resized uint8": partial(resized_bytes, dtype="uint8"),
     "choice": choice,
     "top k": top_k,
     "layer normalisation": partial(written_out_norm, length=48),

@@ -63,20 +63,20 @@ def with_activations(
     wide = any(quantization.dtype == "int16" for quantization in plan.values())
     domain = use_contrib(model) if wide and opset(model) < _INT16_OPSET else None
     outputs = {info.name for info in graph.output} - {info.name for info in graph.input}
-    real = {name: f"{name}_QuantizeLinear_Input" if name in outputs else name for name in plan}
+    real = {name: f"{name}/unrounded" if name in outputs else name for name in plan}
     rounded = {name: name if name in outputs else _dequantized(name) for name in plan}
     for node in graph.node:
         node.input[:] = [rounded.get(name, name) for name in node.input]
         node.output[:] = [real.get(name, name) for name in node.output]
     for name, (scale, zero_point, dtype, _) in plan.items():
         parameters = {
-            f"{name}_scale": np.array(scale, np.float32),
-            f"{name}_zero_point": np.array(zero_point, dtype),
+            f"{name}/scale": np.array(scale, np.float32),
+            f"{name}/zero_point": np.array(zero_point, dtype),
         }
         graph.initializer.extend(numpy_helper.from_array(v, key) for key, v in parameters.items())
-        steps = f"{name}_QuantizeLinear_Output"
+        steps = f"{name}/steps"
         graph.node.extend(
-            helper.make_node(op, [x, *parameters], [y], f"{name}_{op}", domain=domain)
+            helper.make_node(op, [x, *parameters], [y], f"{name}/{op}", domain=domain)
             for op, x, y in (
                 ("QuantizeLinear", real[name], steps),
                 ("DequantizeLinear", steps, rounded[name]),
@@ -99,4 +99,4 @@ def use_contrib(model: onnx.ModelProto) -> str:
 
 
 def _dequantized(name: str) -> str:
-    return f"{name}_DequantizeLinear_Output"
+    return f"{name}/rounded"

@@ -114,7 +114,11 @@ class _Regions:
         final = self._rounded_to(node.output)
         exact = final and not any(known.error for known in inputs) and _is_exact_alone(node, data)
         result = _UNBOUNDED if exact else estimate(node, inputs)
-        if result and (final or math.isfinite(result.magnitude)):
+        if result and not (final or inputs[0].error) and (grid := _grid_of_sum(node, data[0])):
+            y = self._twins[node.output] = node.output.quantized(grid)
+            self._estimates[node.output] = result._replace(error=0.0)
+            self._emit(node.rewired(data, y))
+        elif result and (final or math.isfinite(result.magnitude)):
             # A clamp's input is brought to the output's quantisation first, so it has to fit.
             room = hull([result, *inputs]) if node.layer.selects else result
             self._emit(
@@ -205,6 +209,18 @@ def _is_exact_alone(node: Node, data: list[Tensor]) -> bool:
     return isinstance(layer, layers.Normalize | layers.Softmax) or (
         type(layer) is layers.Binary and layer.function in ("add", "sub", "mul")
     )
+
+
+def _grid_of_sum(node: Node, x: Tensor) -> Quantization | None:
+    """16 bits hold a short sum or mean of bytes exactly, which a normalisation after it needs."""
+    layer = node.layer
+    if type(layer) is not layers.Reduce or layer.selects or not x.quantization:
+        return None
+    count = x.size // node.output.size
+    if x.dtype.itemsize > 1 or count * 255 >= 2**15:
+        return None
+    gain = 1 / count if layer.function == "mean" else 1
+    return Quantization(x.quantization.scale * gain, 0, "int16")
 
 
 def float_sources(graph: Graph) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from tosa_lower.frontends.onnx.operators.common import (
     to_channels_first,
     to_channels_last,
 )
-from tosa_lower.graph import Tensor
+from tosa_lower.graph import Quantization, Tensor
 from tosa_lower.graph.builder.core import SIZE, normal_axis
 from tosa_lower.ports import Array, with_axis
 
@@ -98,9 +98,10 @@ def Resize(
         "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
     ] = "round_prefer_floor",
 ) -> Tensor:
-    """Scales, sizes and the region are constants. Plain integers can only be resized by nearest."""
+    """Scales, sizes and the region are constants. Only floats and bytes can be interpolated."""
     if g.opset < 11:
         return g.forward(Upsample, x, roi, mode=mode)
+    x, finish = _interpolable(g, x, mode)
     VALUE.require(not antialias or mode != "nearest", "antialias=1 with mode=nearest")
     convention = coordinate_transformation_mode
     axes = [normal_axis(axis, x.rank) for axis in axes or range(x.rank)]
@@ -142,7 +143,7 @@ def Resize(
             )
     if convention == "tf_crop_and_resize":
         y = _extrapolated(g, y, x.shape, reads, extrapolation_value)
-    return y
+    return finish(y)
 
 
 def Upsample(
@@ -159,7 +160,16 @@ def Upsample(
         if axis.changes:
             exact = axis.positions(g, "asymmetric", np.float64 if linear else np.float32)
             reads[a] = exact if linear else np.ceil(exact) if axis.scale < 1 else np.floor(exact)
-    return _read(g, x, reads, linear)
+    x, finish = _interpolable(g, x, mode)
+    return finish(_read(g, x, reads, linear))
+
+
+def _interpolable(g: Importer, x: Tensor, mode: str) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """QOperator models interpolate stored bytes. Also gives what rounds the result back."""
+    if mode == "nearest" or x.dtype.name not in ("int8", "uint8"):
+        return x, lambda y: y
+    steps = Quantization(1.0, 0, x.dtype.name)
+    return g.dequantize(g.reinterpret(x, steps)), lambda y: g.quantize(y, steps)
 
 
 def _scaled(x: Tensor, axes: Ints, scales: Floats) -> dict[int, _Axis]:
