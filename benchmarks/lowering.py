@@ -19,7 +19,8 @@ def main() -> None:
         for entry in listed_models(folder):
             model = folder / entry["file"]
             bare = measure(sys.executable, "-c", "import onnx, sys; onnx.load(sys.argv[1])", model)
-            ours = measure(COMMAND, model, "-o", Path(scratch, "out.tosa"), *shape_options(entry))
+            shapes = shape_options(entry["input_shapes"])
+            ours = measure(COMMAND, model, "-o", Path(scratch, "out.tosa"), *shapes)
             allowed = 100 + 4 * model.stat().st_size / 1e6
             ratios.append(ours.seconds / bare.seconds)
             shares.append(ours.peak_megabytes / allowed)

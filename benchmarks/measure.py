@@ -38,6 +38,5 @@ def listed_models(folder: Path) -> list[dict]:
     return json.loads((folder / "manifest.json").read_text())
 
 
-def shape_options(entry: dict) -> list[str]:
-    shapes = entry["input_shapes"].items()
-    return [f"--input-shape={name}={','.join(map(str, shape))}" for name, shape in shapes]
+def shape_options(shapes: dict[str, list[int]]) -> list[str]:
+    return [f"--input-shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]

@@ -7,7 +7,6 @@ first run on the simulator and compared with the TOSA reference model.
 """
 
 import argparse
-import json
 import re
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import npu_generated
 import npu_vela
 import numpy as np
+from measure import listed_models
 from npu_vela import Figures, Showing
 
 import tosa_lower
@@ -68,7 +68,7 @@ class Contender:
 
 
 def listed(folder: Path, pattern: str = "") -> Iterator[Case]:
-    for entry in json.loads((folder / "manifest.json").read_text()):
+    for entry in listed_models(folder):
         if entry["npu"] and re.match(pattern, entry["name"]):
             tflite = entry["tflite"] and folder / entry["tflite"]
             name = entry["name"].removesuffix(".int8")

@@ -4,37 +4,21 @@ python benchmarks/npu_time.py SHARED
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
 import npu_generated
 import npu_vela
+from measure import COMMAND, measure, shape_options
 from npu import listed, print_row
 
 import tosa_lower
 from tosa_lower.ethosu.hw.system import load_target
 
 TARGET = "ethos-u55-128"
-RUNS = 5
 BLOCKS = (10, 100)
-
-
-def seconds(command: Sequence[object]) -> float:
-    """The fastest of several runs, with bytecode cached as it is after an installation."""
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-
-    def once() -> float:
-        start = time.perf_counter()
-        subprocess.run(list(map(str, command)), env=environment, capture_output=True, check=True)
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(RUNS))
 
 
 def against_vela(shared: Path, folder: Path) -> None:
@@ -43,14 +27,9 @@ def against_vela(shared: Path, folder: Path) -> None:
     ratios = []
     for case in listed(shared / "models"):
         if case.tflite:
-            shapes = [
-                f"--input-shape={k}={','.join(map(str, v))}" for k, v in case.input_shapes.items()
-            ]
-            command = [Path(sys.executable).with_name("tosa-lower"), case.model, *shapes]
-            ours = seconds(
-                [*command, "--target", TARGET, "--layout=nhwc", "-o", folder / "x.tflite"]
-            )
-            theirs = seconds(npu_vela.command(case.tflite, load_target(TARGET), folder))
+            options = [*shape_options(case.input_shapes), "--target", TARGET, "--layout=nhwc"]
+            ours = measure(COMMAND, case.model, *options, "-o", folder / "x.tflite").seconds
+            theirs = measure(*npu_vela.command(case.tflite, load_target(TARGET), folder)).seconds
             ratios.append(ours / theirs)
             print_row(case.name, f"{theirs:.2f}", f"{ours:.2f}", f"{ratios[-1]:.2f}")
     print_row("**Geometric mean**", "", "", f"**{geometric_mean(ratios):.2f}**")

@@ -211,3 +211,21 @@ def test_the_operator_page_is_current():
     page = (Path(__file__).parents[1] / "docs" / "operators.md").read_text()
     assert page == operators.page(), "run `make generated`"
     assert command("ops").out in page and command("ops", *TARGET).out in page
+
+
+@pytest.mark.parametrize("victim", ["m.npz", "in.npz"])
+def test_run_does_not_replace_what_it_reads(victim):
+    assert command("model.onnx", "-o", "m.npz", *TARGET).status == 0
+    before = Path(victim).read_bytes()
+    outcome = command("run", "m.npz", "--inputs", "in.npz", "-o", victim)
+    assert outcome.status == 2 and "would replace" in outcome.err
+    assert Path(victim).read_bytes() == before
+
+
+def test_unsigned_pixels_are_not_taken_for_a_signed_inputs_bits():
+    net = Net()
+    onnx.save(net.model(net.op("Relu", net.quantized_input(np.int8([1, 2]), 0.1))), "model.onnx")
+    np.save("pixels.npy", np.uint8([200, 3]))
+    assert command("model.onnx", "-o", "m.npz", *TARGET).status == 0
+    outcome = command("run", "m.npz", "--inputs", "pixels.npy", "-o", "out.npz")
+    assert outcome.status == 2 and "cannot hold these uint8" in outcome.err

@@ -16,8 +16,9 @@ from tosa_lower.ethosu.backend import Compilation, Goal, compile_block
 from tosa_lower.ethosu.hw.program import Program
 from tosa_lower.ethosu.hw.system import Target, load_target
 from tosa_lower.loading import Model
-from tosa_lower.lowering import Lowered, Progress, lower
+from tosa_lower.lowering import Lowered, lower
 from tosa_lower.ports import Port
+from tosa_lower.progress import Progress
 from tosa_lower.running import Feeds, Results, random_inputs, run_program
 
 

@@ -2,10 +2,10 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tosa_lower.errors import FileError
+from tosa_lower.errors import FileError, UsageError
 
 PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 2**31 - 1
@@ -44,3 +44,11 @@ def write(contents: Mapping[Path, bytes]) -> None:
         for draft in drafts.values():
             if os.path.lexists(draft):
                 draft.unlink()
+
+
+def require_spared(read: Mapping[str, PathLike | None], written: Iterable[Path | None]) -> None:
+    """`read` names what each of the user's files is."""
+    outputs = {path.resolve() for path in written if path}
+    for what, path in read.items():
+        if path and Path(path).resolve() in outputs:
+            raise UsageError(f"{path}: this would replace the {what}. Choose another name")

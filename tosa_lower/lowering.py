@@ -1,6 +1,6 @@
 """From a model to TOSA."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from tosa_lower.graph.passes.integer import float_sources
 from tosa_lower.graph.ports import describe_ports
 from tosa_lower.loading import InputShapes, Model, Operators, load, onnx_source
 from tosa_lower.ports import Port
+from tosa_lower.progress import Progress
 from tosa_lower.running import Feeds, Results, run_tosa
 from tosa_lower.tosa.ir import Block
 from tosa_lower.tosa.ports import block_ports
@@ -31,8 +32,6 @@ Layout = Literal["model", "nhwc"]
 Activations = Literal["auto", "int8", "int16"]
 Method = Literal["minmax", "percentile", "mse"]
 Names = str | Sequence[str]
-Progress = Callable[[int, int], None]
-"""Called with the steps done and their total, from zero again for each stage."""
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,10 @@ def fitted(port: Port, array: Array) -> Array:
     array = array.reshape(port.shape)
     if array.dtype.kind == "f" and port.scale is not None:
         return quantize(array, port.scale, port.zero_point or 0, dtype)
-    if array.dtype.kind in "iu" and dtype.kind in "iu" and array.itemsize == dtype.itemsize:
-        return array.astype(dtype)  # TOSA and Vela's files do not say whether a port is signed
+    # TOSA and Vela's files do not say whether a port is signed. One with a scale does.
+    kinds = "i" if port.scale is not None else "iu"
+    if array.dtype.kind in kinds and dtype.kind in "iu" and array.itemsize == dtype.itemsize:
+        return array.astype(dtype)
     if array.dtype.kind in "biuf" and (dtype.kind == "f" or array.dtype.kind != "f"):
         converted = array.astype(dtype)
         if dtype.kind == "f" or np.array_equal(converted, array):

@@ -2,37 +2,18 @@
 
 import io
 import random
-import zipfile
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
 
+from support.mutation import mutated, with_a_mutated_member
 from tosa_lower import arrays
 from tosa_lower.errors import FileError
 from tosa_lower.export import npz, programs, tflite
 
 MUTATIONS = 500
-
-
-def mutated(data, rng):
-    data = bytearray(data)
-    for _ in range(rng.choice((1, 1, 2, 8))):
-        at = rng.randrange(len(data) or 1)
-        patch = rng.choice((rng.randbytes(1), rng.randbytes(4), b"\xff" * 4, bytes(4), b"9", b"-"))
-        length = rng.choices((len(patch), 0, len(data)), (18, 1, 1))[0]
-        data[at : at + length] = patch
-    return bytes(data)
-
-
-def with_a_mutated_member(data, rng):
-    """The checksums are right, so the damage reaches the code behind the zip reader."""
-    stream = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(stream, "w") as new:
-        victim = rng.choice([*old.namelist(), *["tosa_lower.npy"] * 10])
-        for name in old.namelist():
-            new.writestr(name, mutated(old.read(name), rng) if name == victim else old.read(name))
-    return stream.getvalue()
 
 
 def count_read(read, data, mutate=mutated):
@@ -50,10 +31,7 @@ def count_read(read, data, mutate=mutated):
     ids=["tflite", "npz", "npz member"],
 )
 def test_programs(program, write, mutate):
-    def read(data):
-        tflite.is_compiled(data)
-        programs.from_bytes(data, "m")
-
+    read = partial(programs.from_bytes, source="m")
     assert 0 < count_read(read, write(program), mutate) < MUTATIONS
 
 

@@ -86,10 +86,7 @@ def test_velas_ports_come_in_the_models_order(vela_output, options):
     assert found == [("a", 0.5, 3), ("b", 0.25, -7), ("sum", 1, 1)]
 
 
-def test_compiled_models_are_told_from_ordinary_ones(program, plain_tflite):
-    compiled = tflite.to_bytes(program)
-    assert tflite.is_compiled(compiled)
-    assert not any(map(tflite.is_compiled, (plain_tflite, compiled[:20], b"")))
+def test_an_ordinary_model_is_no_program(plain_tflite):
     with pytest.raises(FileError, match=r"m\.tflite: .*not compiled for an Ethos-U"):
         tflite.from_bytes(plain_tflite, "m.tflite")
 

@@ -7,31 +7,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from support import mutation
 from support.onnx_models import Net
 from support.onnx_nested import NESTED
 from support.onnx_regions import REGIONS
 from support.onnx_table import CASES
 from tosa_lower.frontends.onnx.operators import supported_operators
 
-INTEGERS = [
-    0,
-    1,
-    -1,
-    2,
-    -2,
-    3,
-    5,
-    7,
-    64,
-    255,
-    10**4,
-    10**6,
-    2**31 - 1,
-    -(2**31),
-    2**40,
-    2**63 - 1,
-    -(2**63),
-]
+INTEGERS = [0, 1, -1, 2, -2, 3, 5, 7, 64, 255, 10**4, 10**6]
+INTEGERS += [2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 0.5, 1e-30, 1e-45, 1e30, 3e38, np.inf, -np.inf, np.nan]
 
 
@@ -111,13 +95,10 @@ def _opset(rng, model, node):
 def mutated(seed):
     """The bytes of a damaged model."""
     rng = random.Random(seed)
-    data = bytearray(rng.choice(_originals()))
+    data = rng.choice(_originals())
     if rng.random() < 0.25:
-        for _ in range(rng.randint(1, 4)):
-            at = rng.randrange(len(data))
-            data[at : at + rng.choice([1, 1, 1, 1, 0, 5])] = bytes([rng.randrange(256)])
-        return bytes(data)
-    model = onnx.ModelProto.FromString(bytes(data))
+        return mutation.mutated(data, rng)
+    model = onnx.ModelProto.FromString(data)
     nodes = [*_nodes(model.graph.node), *(n for f in model.functions for n in f.node)]
     changes = [_attribute, _constant, _input, _wiring, _operator, _opset]
     for change in rng.choices(changes, [4, 4, 4, 2, 3, 1], k=rng.randint(1, 2)):

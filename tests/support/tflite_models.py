@@ -164,15 +164,3 @@ def varied_net(dtype="int8"):
     share = {"int8": ("int8", 2**-8, -128), "int16": ("int16", 2**-15, 0)}.get(dtype, dtype)
     net.op("SOFTMAX", [y], share, "Softmax", beta=1.0)
     return net
-
-
-def mutated(data, seed):
-    """A few bytes or words changed. The identifier stays, so that the front end sees the file."""
-    rng, changed = np.random.default_rng(seed), np.frombuffer(data, np.uint8).copy()
-    words = changed[8 : len(changed) // 4 * 4].view(np.int32)
-    for _ in range(rng.integers(1, 4)):
-        if rng.random() < 0.5:
-            changed[rng.integers(8, len(changed))] = rng.integers(256)
-        else:
-            words[rng.integers(len(words))] = rng.choice([0, 1, 2, -1, 2**16, 2**23, 2**31 - 1])
-    return changed.tobytes()

@@ -2,13 +2,15 @@
 
 import subprocess
 import sys
+from random import Random
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import tosa_lower
-from support.tflite_models import Net, mutated, reference_interpreter, varied_net
+from support.mutation import mutated
+from support.tflite_models import Net, reference_interpreter, varied_net
 from tosa_lower import tflite_schema
 from tosa_lower.errors import Error, FileError, Refused, UsageError
 from tosa_lower.export.tflite import to_bytes
@@ -177,7 +179,7 @@ def test_mutated_files_lower_or_give_a_message():
     data, messages = varied_net().to_bytes(), 0
     for seed in range(300):
         try:
-            assert tosa_lower.lower(mutated(data, seed)).tosa
+            assert tosa_lower.lower(mutated(data, Random(seed))).tosa
         except Error:
             messages += 1
     assert 50 < messages < 300

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from tosa_tools import tosa_serializer as ts
 
+from support.mutation import mutated
 from tosa_lower.errors import Error, FileError, Refused
 from tosa_lower.tosa.builder import BlockBuilder
 from tosa_lower.tosa.ir import DType
@@ -115,11 +116,8 @@ def test_mutated_files_give_only_messages(graph, request):
     original, rng = serialize(request.getfixturevalue(graph)), random.Random(0)
     refused = 0
     for _ in range(600):
-        data = bytearray(original)
-        for _ in range(rng.randint(1, 3)):
-            data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 255, rng.randrange(256)])
         try:
-            block = deserialize(bytes(data), "m.tosa")
+            block = deserialize(mutated(original, rng), "m.tosa")
             to_text(block)
             verify(block)
         except Error:

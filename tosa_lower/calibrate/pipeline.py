@@ -1,6 +1,6 @@
 """From a float model and samples to a quantised model that is known to resemble it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,8 @@ from tosa_lower.frontends.onnx.model import Source
 from tosa_lower.graph.layers import Refusal
 from tosa_lower.graph.passes import optimise
 from tosa_lower.graph.passes.integer import float_sources
+from tosa_lower.progress import Progress
 
-Progress = Callable[[int, int], None]
 _PROBES = 3
 _SEARCHES = 3
 """Each adds, as probes, the samples that the one before it served worst."""

@@ -1,7 +1,7 @@
 """Finds the activations that int8 ruins, by trying mixtures of int8 and int16 on a few samples."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 
 import numpy as np
@@ -15,6 +15,7 @@ from tosa_lower.calibrate.quantize import CONTRIB, use_contrib
 from tosa_lower.calibrate.ranges import Choice
 from tosa_lower.calibrate.sessions import Session, Values
 from tosa_lower.ports import Array
+from tosa_lower.progress import Progress
 
 GOOD = 0.98
 """The cosine to float with which `auto` is content."""
@@ -102,7 +103,7 @@ class Search:
         self._best = self._cosines(choices.keys())
         self._room = np.maximum(self._best - _AIM, _ALLOWANCE)
 
-    def harm(self, tick: Callable[[int, int], None]) -> dict[Group, float]:
+    def harm(self, tick: Progress) -> dict[Group, float]:
         """What each group costs in int8 while the rest are int16."""
         found: dict[Group, float] = {}
         for group, strain in self._harm(list(self._choices)):

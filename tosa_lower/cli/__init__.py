@@ -22,9 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     command = words.pop(0) if words and words[0] in SUBCOMMANDS else "build"
     thresholds = gc.get_threshold()
-    gc.set_threshold(
-        1_000_000
-    )  # graphs have few cycles, and searching them costs a tenth of the time
+    # Graphs have few cycles, and searching for them costs a tenth of the time.
+    gc.set_threshold(1_000_000)
     try:
         return int(import_module(f"{__name__}.{command}").main(words))
     except Error as error:

@@ -101,7 +101,5 @@ def _check_outputs(given: Namespace) -> None:
         )
     if suffix == ".tosa" and npu:
         raise UsageError(f"--{next(iter(npu)).replace('_', '-')} has no effect on a .tosa output")
-    for what, read in (("model", given.model), ("samples", given.calibrate)):
-        for path in filter(None, (given.output, given.save_quantized)):
-            if read and path.resolve() == Path(read).resolve():
-                raise UsageError(f"{path}: this would replace the {what}. Choose another name")
+    read = {"model": given.model, "samples": given.calibrate}
+    files.require_spared(read, (given.output, given.save_quantized, given.report))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tosa_lower import files
 from tosa_lower.cli import build, options
 from tosa_lower.cli.verify import add_sample_options
-from tosa_lower.errors import Error, UsageError
+from tosa_lower.errors import Error
 
 if TYPE_CHECKING:
     from tosa_lower import Lowered
@@ -30,10 +30,8 @@ def main(words: list[str]) -> int:
     inputs = {port.name: as_stored(x) for port, x in zip(lowered.inputs, arrays, strict=True)}
     expected = {name: as_stored(y) for name, y in lowered.run(arrays).items()}
     contents = conformance.to_files(given.output, lowered.tosa, inputs, expected)
-    written = {path.resolve() for path in contents}
-    for read in filter(None, (given.model, given.inputs, given.calibrate)):
-        if Path(read).resolve() in written:
-            raise UsageError(f"{read}: the test would replace this file. Choose another folder")
+    read = {"model": given.model, "inputs": given.inputs, "samples": given.calibrate}
+    files.require_spared(read, contents)
     files.write(contents)
 
     origin = f"the first sample of {given.inputs}" if given.inputs else f"random, seed {given.seed}"

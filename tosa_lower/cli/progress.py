@@ -1,14 +1,16 @@
 """A progress bar for work that turns out to be slow."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+
+from tosa_lower.progress import Progress
 
 _PATIENCE_SECONDS = 2
 
 
 @contextmanager
-def progress_bar(title: str, wanted: bool = True) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(title: str, wanted: bool = True) -> Iterator[Progress | None]:
     """Gives a `(done, total)` callback, or None when nobody is watching."""
     if not (wanted and sys.stderr.isatty()):
         yield None

@@ -19,6 +19,7 @@ def main(words: list[str]) -> int:
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.npz")
     given = parser.parse_args(words)
+    files.require_spared({"program": given.file, "inputs": given.inputs}, [given.output])
     data = files.read(given.file)
     result = read_result(data, given.file)
     loaded = arrays.load(given.inputs) if given.inputs else None

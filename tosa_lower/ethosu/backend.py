@@ -8,12 +8,13 @@ from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.legalize import legalize
 from tosa_lower.ethosu.operations import Buffer, Network, Operation
-from tosa_lower.ethosu.schedule.finish import Progress, finish
+from tosa_lower.ethosu.schedule.finish import finish
 from tosa_lower.ethosu.schedule.goal import DoesNotFit, Goal
 from tosa_lower.ethosu.schedule.result import Allocation, Point, Run
 from tosa_lower.ethosu.schedule.search import Search
 from tosa_lower.ethosu.schedule.upright import upright
 from tosa_lower.ports import Port
+from tosa_lower.progress import Progress
 from tosa_lower.tosa.ir import Block
 
 __all__ = [
@@ -22,7 +23,6 @@ __all__ = [
     "DoesNotFit",
     "Goal",
     "Point",
-    "Progress",
     "compile_block",
     "compile_network",
 ]
@@ -63,7 +63,7 @@ def compile_network(
     network: Network, target: Target, goal: Goal = _FASTEST, progress: Progress | None = None
 ) -> Compilation:
     scheduled = upright(network)
-    search = Search(scheduled, target)
+    search = Search(scheduled, target, progress)
     schedule = finish(search.draft(goal), progress)
 
     def placed(ports: Sequence[tuple[Port, Buffer]]) -> tuple[Placement, ...]:

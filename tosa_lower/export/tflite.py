@@ -46,17 +46,6 @@ def to_bytes(program: Program) -> bytes:
     return writer.finish(subgraph, [b"", program.payload, program.constants], metadata)
 
 
-def is_compiled(data: bytes) -> bool:
-    """Whether these bytes are a `.tflite` with an `ethos-u` operator. Reads only the codes."""
-    if flatbuffer.identifier(data) != schema.IDENTIFIER:
-        return False
-    try:
-        codes = flatbuffer.root(data).tables(schema.Model.OPERATOR_CODES)
-        return any(code.string(schema.OperatorCode.CUSTOM_CODE) == schema.ETHOS_U for code in codes)
-    except Corrupt:
-        return False
-
-
 def from_bytes(data: bytes, source: str) -> Program:
     """Reads our files and Vela's."""
     if flatbuffer.identifier(data) != schema.IDENTIFIER:

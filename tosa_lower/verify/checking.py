@@ -1,7 +1,7 @@
 """Runs the checks of every stage on each sample."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import islice
@@ -14,6 +14,7 @@ from tosa_lower.errors import Error, UsageError
 from tosa_lower.graph import Graph
 from tosa_lower.lowering import Lowered
 from tosa_lower.ports import Array, Port
+from tosa_lower.progress import Progress
 from tosa_lower.running import random_inputs
 from tosa_lower.samples import SampleSet, SampleSource
 from tosa_lower.tosa.reader import deserialize
@@ -45,7 +46,7 @@ def verify(
     inputs: SampleSource | None = None,
     count: int | None = None,
     seed: int = 0,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> Verification:
     """Checks a result of `lower` or `compile` against the model that it came from.

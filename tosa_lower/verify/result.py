@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tosa_lower.errors import listed
 from tosa_lower.verify.comparing import Comparison, magnitude
 
 Stage = Literal["layers", "outputs", "stream"]
 Unit = Literal["steps", "of its size", "labels"]
 STAGES: tuple[Stage, ...] = ("layers", "outputs", "stream")
-_NAMES_SHOWN = 6
 
 
 class Divergence(NamedTuple):
@@ -22,9 +22,7 @@ class Divergence(NamedTuple):
     kind: str
 
     def __str__(self) -> str:
-        names = ", ".join(f"'{name}'" for name in self.sources[:_NAMES_SHOWN])
-        if (more := len(self.sources) - _NAMES_SHOWN) > 0:
-            names += f" and {more} more"
+        names = listed(self.sources)
         where = f" at {names}" + f" ({self.kind})" * bool(self.kind) if names else ""
         return f"FAILED{where} on sample {self.sample}: {self.detail}"
 

@@ -1,7 +1,7 @@
 """A draft to a schedule: encoded weights, their transfers, and every address."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from tosa_lower.ethosu.hw import blocks
@@ -12,9 +12,7 @@ from tosa_lower.ethosu.schedule.draft import Draft
 from tosa_lower.ethosu.schedule.result import Allocation, Map, Run, Schedule, Span, Transfer
 from tosa_lower.ethosu.schedule.staging import Copy, Launch
 from tosa_lower.ethosu.schedule.tables import TableLoad
-
-Progress = Callable[[int, int], None]
-"""Told how many of how many kernel operations have their weights encoded."""
+from tosa_lower.progress import Progress
 
 _SETBACK = 1.02
 """Real weights that cost this much more time than foreseen ones call for a second draft."""

@@ -11,6 +11,7 @@ from tosa_lower.ethosu.schedule.groups import Group, Outlook
 from tosa_lower.ethosu.schedule.result import Point
 from tosa_lower.ethosu.schedule.survey import Survey
 from tosa_lower.ports import Array
+from tosa_lower.progress import Progress
 
 _COMMAND_CHARGE = 0.4
 """Cycles that a byte of commands is worth even when its fetch is hidden, for the flash it takes."""
@@ -43,13 +44,15 @@ class _Ending(NamedTuple):
 
 
 class Planner:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, progress: Progress | None) -> None:
         self._survey, self._cuts = survey, survey.footprint.cuts
         self._endings = []
         for stop in range(1, len(survey.graph.nodes) + 1):
             groups, outlooks = zip(*survey.options(stop), strict=True)
             columns = Outlook(*np.array(outlooks, float).T[:, :, None])
             self._endings.append(_Ending(groups, np.array([g.start for g in groups]), columns))
+            if progress:
+                progress(stop, len(survey.graph.nodes))
 
     def least(self) -> int:
         """The smallest budget that has a plan."""

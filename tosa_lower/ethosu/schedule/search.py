@@ -23,6 +23,7 @@ from tosa_lower.ethosu.schedule.plan import Plan, Planner
 from tosa_lower.ethosu.schedule.prices import Prices
 from tosa_lower.ethosu.schedule.result import Point
 from tosa_lower.ethosu.schedule.survey import Survey
+from tosa_lower.progress import Progress
 
 _HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
 _TALL_HEIGHTS = (8, 16, 32, 128, 1024)
@@ -30,7 +31,7 @@ _TALL_HEIGHTS = (8, 16, 32, 128, 1024)
 _BUDGETS = 48
 _MOST_MISFITS = 12
 _EASINGS = 2
-_CYCLE_CHARGE, _FLASH_CHARGE = 0.12, 0.3
+_CYCLE_CHARGE, _FLASH_CHARGE = 0.15, 0.3
 """The share of the SRAM that `size` must save to spend the fewest cycles once more, and to add as
 many bytes of commands as the weights and the SRAM have together."""
 
@@ -75,8 +76,8 @@ def _small(fewest_cycles: float, footprint: float, thrift: float) -> _Preference
 
 
 class Search:
-    def __init__(self, network: Network, target: Target) -> None:
-        self._target = target
+    def __init__(self, network: Network, target: Target, progress: Progress | None) -> None:
+        self._target, self._progress = target, progress
         self._graph = Graph(network)
         self._prices = Prices(self._graph, target)
         self._ports = frozenset(self._graph.ports if target.dedicated_sram else ())
@@ -184,7 +185,7 @@ class Search:
         )
 
     def _planner(self, spilled: frozenset[Buffer], floor: int, heights: tuple[int, ...]) -> Planner:
-        return Planner(Survey(self._prices, spilled, floor, heights))
+        return Planner(Survey(self._prices, spilled, floor, heights), self._progress)
 
     def _fitted(self, planner: Planner, plan: Plan, ceiling: int) -> Layout:
         """Where buffers do not pack under the ceiling, plans again with more to spare there."""
@@ -197,6 +198,8 @@ class Search:
     def _lay_out(self, plan: Plan) -> Layout:
         key = (plan.groups, plan.spilled)
         if key not in self._layouts:
+            if self._progress:
+                self._progress(len(self._layouts) % _MOST_MISFITS, _MOST_MISFITS)
             self._layouts[key] = Layout(self._graph, plan, self._prices.sram)
         return self._layouts[key]
 
