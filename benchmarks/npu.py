@@ -56,8 +56,8 @@ class Contender:
         self._inputs = random_inputs(self.lowered.inputs, seed=0)
         self._wanted = self.lowered.run(self._inputs)
 
-    def figures(self, **goal: Any) -> Figures:
-        target = self._target
+    def figures(self, target: Target | None = None, **goal: Any) -> Figures:
+        target = target or self._target
         compiled = tosa_lower.compile(
             self.lowered, target.name, memory_mode=target.memory_mode, **goal
         )
