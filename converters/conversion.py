@@ -67,8 +67,7 @@ class Conversion(BlockBuilder):
         if not x.is_constant:
             return self._values[x]
         like = self.output if x.is_float and self.output.is_float else x
-        with np.errstate(over="ignore"):
-            return self.constant(held(x.data), DType.holding(like.dtype), rank=0)
+        return self.constant(held(x.data), DType.holding(like.dtype), rank=0)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         """int16 is joined as int32: MLIR's validator holds an int16 CONCAT to be TOSA 1.1."""
@@ -84,8 +83,7 @@ class Conversion(BlockBuilder):
         if like.dtype.kind in "iu":
             low, high = DType.holding(like.dtype).limits
             return int(min(max(real - unsigned_offset(like.dtype), low), high))
-        with np.errstate(over="ignore"):
-            return like.dtype.type(real).item()
+        return like.dtype.type(real).item()
 
     def integer(self, x: Tensor) -> Value:
         """The stored integers of `x`, as int32."""

@@ -48,6 +48,7 @@ def convert_layer(node: Node, values: Mapping[Tensor, Value], options: Options) 
     return block
 
 
+@np.errstate(over="ignore")  # a constant beyond its float type is infinite, as at run time
 def link(graph: Graph, options: Options, unsigned_ports: bool = True) -> Linked:
     """Raises `Refused` with every layer that has no TOSA form.
 

@@ -157,3 +157,10 @@ def test_no_cut_is_advised_around_the_middle():
     with pytest.raises(tosa_lower.Refused) as refusal:
         tosa_lower.compile(net.model(quantised_body(net, middle)), TARGET)
     assert not refusal.value.advice
+
+
+def test_a_head_that_crashes_onnxs_shape_inference_gets_a_message():
+    net = Net()
+    head = net.op("Scan", net.input(X))  # with no body
+    with pytest.raises(tosa_lower.Refused, match="Scan"):
+        tosa_lower.lower(net.model(quantised_body(net, head)))

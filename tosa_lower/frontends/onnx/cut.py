@@ -1,6 +1,8 @@
 """Cuts an ONNX model at named tensors."""
 
 import difflib
+import subprocess
+import sys
 from collections.abc import Collection, Mapping, MutableSequence, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -15,6 +17,11 @@ from tosa_lower.frontends.onnx.inputs import fixed_inputs, real_inputs
 from tosa_lower.frontends.onnx.model import Source, needed_nodes, node_name, reads
 
 Shapes = Mapping[str, Sequence[int]]
+_INFER_SHAPES = """
+import onnx, sys
+model = onnx.shape_inference.infer_shapes(sys.stdin.buffer.read(), data_prop=True)
+sys.stdout.buffer.write(model.SerializeToString())
+"""
 
 
 def cut_model(source: Source, cut: Cut, shapes: Shapes) -> tuple[Source, Shapes]:
@@ -26,13 +33,15 @@ def cut_model(source: Source, cut: Cut, shapes: Shapes) -> tuple[Source, Shapes]
     inputs, outputs = resolved(graph, cut)
     own = {info.name for info in real_inputs(graph)}
     inputs = tuple(name for name in inputs if name not in own)
-    declared = _declarations(model, {k: v for k, v in shapes.items() if k in own})
+    known = _inferred(model, {k: v for k, v in shapes.items() if k in own}) if inputs else graph
+    declared = {info.name: info for info in (*known.input, *known.value_info, *known.output)}
     for name in inputs:
         unknown = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
         _begin_at(graph, declared.get(name, unknown))
     if outputs:
+        infos = [deepcopy(declared.get(n, onnx.ValueInfoProto(name=n))) for n in outputs]
         del graph.output[:]
-        graph.output.extend(declared.get(n, onnx.ValueInfoProto(name=n)) for n in outputs)
+        graph.output.extend(infos)
     for name in outputs:
         _end_after_rounding(graph, name)
     read = prune(graph)
@@ -69,18 +78,18 @@ def _hint(name: str, tensors: Sequence[str]) -> str:
     return f"Did you mean {shown}?" if close else f"Its last ones are {shown}"
 
 
-def _declarations(model: onnx.ModelProto, shapes: Shapes) -> dict[str, onnx.ValueInfoProto]:
-    """The types and shapes that ONNX can infer. What it cannot, the user is asked for later."""
+def _inferred(model: onnx.ModelProto, shapes: Shapes) -> onnx.GraphProto:
+    """With the types and shapes that ONNX can infer. The user is asked for the others."""
     fixed = deepcopy(model)
     with suppress(Refused):
         sizes = {x.name: x.shape for x in fixed_inputs(fixed.graph, shapes)[0]}
         for info in real_inputs(fixed.graph):
             code = info.type.tensor_type.elem_type
             info.type.CopyFrom(helper.make_tensor_type_proto(code, sizes[info.name]))
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        fixed = onnx.shape_inference.infer_shapes(fixed, data_prop=True)
-    graph = fixed.graph
-    return {info.name: info for info in (*graph.input, *graph.value_info, *graph.output)}
+    # In a process of its own, since a malformed node can crash it.
+    command = [sys.executable, "-P", "-c", _INFER_SHAPES]
+    child = subprocess.run(command, input=fixed.SerializeToString(), capture_output=True)
+    return fixed.graph if child.returncode else onnx.ModelProto.FromString(child.stdout).graph
 
 
 def _begin_at(graph: onnx.GraphProto, info: onnx.ValueInfoProto) -> None:
