@@ -62,6 +62,15 @@ def test_a_48_bit_sum_that_must_be_stored_is_refused():
         network_of(b.finish(b.scale(sums, 1e-6, INT16), b.scale(sums, 1e-5, INT16)))
 
 
+def test_an_endless_program_is_refused_at_the_layer_that_overflows_it(monkeypatch):
+    monkeypatch.setattr(rules, "MOST_OPERATIONS", 20)
+    b = Blocks()
+    b.sources = ("batched",)
+    y = b.scale(b.conv(b.variable((50, 8, 8, 3)), 4, (3, 3)), 1e-3, INT8)
+    with pytest.raises(Refused, match=r"'batched'.*NPU operations"):
+        network_of(b.finish(y))
+
+
 def test_operations_name_their_sources_and_copies_their_cause():
     b = Blocks()
     x = b.variable(IMAGE)

@@ -10,6 +10,7 @@ from tosa_lower.errors import Error
 from tosa_lower.ethosu.backend import DoesNotFit, Goal, compile_network
 from tosa_lower.ethosu.hw.program import Region
 from tosa_lower.ethosu.hw.system import load_target
+from tosa_lower.ethosu.schedule import slices
 
 TARGET = load_target("ethos-u55-128")
 
@@ -104,3 +105,11 @@ def test_progress_counts_up_to_its_total():
     compile_network(bottleneck(), TARGET, FAST, lambda *call: calls.append(call))
     assert all(0 <= done <= total for done, total in calls)
     assert calls[-1][0] == calls[-1][1]
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u65-512"])
+def test_huge_weights_are_encoded_in_several_streams(monkeypatch, target):
+    monkeypatch.setattr(slices, "_MOST_WEIGHTS", 1000)
+    b = Builder()
+    compilation, _ = checked(b.network(b.conv(b.input(2, 2, 40), 300)), SMALL, target, "Sram_Only")
+    assert len(compilation.kernels) > 2

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tosa_lower.errors import Problem, Unsupported
+from tosa_lower.errors import Problem, Refused, Unsupported
 from tosa_lower.ethosu.hw.accelerators import Accelerator
+from tosa_lower.ethosu.legalize import rules
 from tosa_lower.ethosu.legalize.stage import Output, Stage
 from tosa_lower.ethosu.legalize.stored import Stored
 from tosa_lower.ethosu.operations import Operation, Records
@@ -81,6 +82,8 @@ class Npu:
         self, operation: type[Operation], ifm: Stored, ofm: Stored, end: Output, **fields: Any
     ) -> None:
         """One operation, whose OFM is a part of `end`'s."""
+        if len(self.operations) >= rules.MOST_OPERATIONS:
+            raise Refused([*self.problems, rules.LENGTH.broken().at(self.sources)])
         activation = end.activation
         if activation.table is not None:
             activation = replace(activation, table=self.shared(activation.table))

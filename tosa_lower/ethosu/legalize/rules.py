@@ -34,8 +34,15 @@ VARIABLE_WEIGHTS = Rule(
     "weights and biases must be constants",
     "Make them initializers of the model.",
 )
+MOST_OPERATIONS = 200_000
+"""About what the driver's 16 MiB of commands can hold."""
+LENGTH = Rule(
+    "The whole program",
+    f"a program may have at most {MOST_OPERATIONS:,} NPU operations",
+    "Use a smaller batch or sequence, or run this layer on the CPU.",
+)
 
-RULES = (OPERATOR, INTEGER, PORT_TYPE, WIDE_SUM, BIAS, DEPTH, VARIABLE_WEIGHTS)
+RULES = (LENGTH, OPERATOR, INTEGER, PORT_TYPE, WIDE_SUM, BIAS, DEPTH, VARIABLE_WEIGHTS)
 
 _STATEMENTS = {
     "CONV2D": "Any kernel, stride, dilation and batch",

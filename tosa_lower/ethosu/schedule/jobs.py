@@ -78,7 +78,7 @@ class _GroupJobs:
                 if key not in chosen:
                     chosen[key] = self._divide(operations, step)
                 form, parts = chosen[key]
-                for part in parts:
+                for part in slices.encodable(parts, operations[0]):
                     stay = moment if part.home is Home.STREAMED else self._group
                     copy = None if part.home is Home.FLASH else (stay, key, part.channels)
                     for operation in operations:

@@ -8,6 +8,8 @@ from tosa_lower.ethosu.operations import Buffer
 from tosa_lower.ethosu.schedule.nodes import Node, Range
 
 Size = Callable[[Buffer], int]
+_CHOICES = 32
+"""How many of the ready nodes are weighed. The bound keeps wide graphs linear."""
 
 
 def lifetimes(
@@ -110,8 +112,8 @@ def _greedy(
 
     ready, order = [node for node in reversed(nodes) if not waiting[node]], []
     while ready:
-        node = min(reversed(ready), key=growth)
-        ready.remove(node)
+        latest = range(len(ready))[: -_CHOICES - 1 : -1]
+        node = ready.pop(min(latest, key=lambda index: growth(ready[index])))
         order.append(node)
         started.add(node.target)
         readers.subtract(node.reads.keys())

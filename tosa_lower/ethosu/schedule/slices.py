@@ -1,11 +1,13 @@
 """How an operation's weights reach the array, given the SRAM that the feature maps leave free."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
-from math import ceil, inf
+from math import ceil, inf, lcm
 from typing import NamedTuple
 
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.kernel import Kernel
+from tosa_lower.ethosu.operations import Convolution, Operation
 from tosa_lower.ethosu.schedule.nodes import Node, Range
 from tosa_lower.ethosu.schedule.pieces import Piece, records_of
 from tosa_lower.ethosu.schedule.prices import Prices, passes
@@ -13,6 +15,8 @@ from tosa_lower.ethosu.schedule.prices import Prices, passes
 _DEPTHS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _SLICE_BYTES = 80
 """The commands that one more slice takes."""
+_MOST_WEIGHTS = 1 << 21
+"""In one stream. The codec takes about 100 bytes of memory for each."""
 _CROWDING = 0.5
 """A slice that fills all the room is expected to keep the DMA idle for this share of its fetch."""
 
@@ -67,6 +71,17 @@ def whole(prices: Prices, piece: Piece, kernel: Kernel, home: Home) -> Slice:
         return Slice(piece.channels, 0, Home.FLASH)
     weighted = prices.with_weights(kernel, piece.operation, staged=home is not Home.FLASH)
     return Slice(piece.channels, prices.best(weighted).block.depth, home)
+
+
+def encodable(parts: list[Slice], operation: Operation) -> Iterator[Slice]:
+    """Splits those that are too large for the codec."""
+    per_channel = operation.weights[0].size if isinstance(operation, Convolution) else 1
+    for part in parts:
+        start, stop = part.channels
+        unit = lcm(part.block_depth or 1, limits.BRICK)
+        depth = max(_MOST_WEIGHTS // (per_channel * unit), 1) * unit
+        for low in range(start, stop, depth):
+            yield part._replace(channels=(low, min(low + depth, stop)))
 
 
 class _Streaming(NamedTuple):
