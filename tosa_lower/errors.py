@@ -1,7 +1,7 @@
 """What can go wrong, in the words users see."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 class Error(Exception):
@@ -28,7 +28,9 @@ class Problem:
     remedy: str = ""
 
     def __str__(self) -> str:
-        names = listed(self.sources)
+        return self.worded(listed(self.sources))
+
+    def worded(self, names: str) -> str:
         where = f"{names} ({self.subject})" if names else self.subject
         found = f"; found {self.found}" if self.found else ""
         return f"{where}: {self.rule}{found}. {self.remedy}".rstrip()
@@ -43,8 +45,11 @@ class Refused(Error):
         super().__init__(self.problems, advice)
 
     def __str__(self) -> str:
-        lines = ["the model is refused:", *(f"  {problem}" for problem in self.problems)]
-        return "\n".join([*lines, self.advice]).rstrip()
+        alike: dict[Problem, list[str]] = {}
+        for problem in self.problems:
+            alike.setdefault(replace(problem, sources=()), []).append(listed(problem.sources))
+        lines = ("  " + each.worded(", ".join(names)) for each, names in alike.items())
+        return "\n".join(["the model is refused:", *lines, self.advice]).rstrip()
 
 
 @dataclass(frozen=True)

@@ -145,3 +145,12 @@ def test_a_damaged_model_lowers_or_gets_a_message(first):
         with contextlib.suppress(Error):
             lowered += bool(tosa_lower.lower(mutated(seed)).tosa)
     assert 0 < lowered < 100
+
+
+def test_nodes_with_the_same_fault_share_a_line():
+    net = Net()
+    x = net.input(f32([1, 2]))
+    with pytest.raises(Refused) as refusal:
+        tosa_lower.lower(net.model(*(net.op("NonZero", x, name=f"n{i}") for i in range(12))))
+    _, line = str(refusal.value).splitlines()
+    assert all(f"'n{i}'" in line for i in range(12))
