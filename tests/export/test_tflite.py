@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from flatbuffers import flexbuffers
 
 from tosa_lower.errors import FileError, Unsupported
-from tosa_lower.export import programs, tflite
+from tosa_lower.export import programs, tflite, tflite_reader
 
 U55, U65 = "--accelerator-config=ethos-u55-128", "--accelerator-config=ethos-u65-256"
 
@@ -74,13 +74,13 @@ def test_the_plan_covers_every_tensor_and_keeps_the_fast_region_apart(program):
 @pytest.mark.parametrize("target", [U55, U65])
 def test_velas_file_is_rewritten_to_the_same_operands(vela_output, target):
     theirs = vela_output(target).read_bytes()
-    ours = tflite.to_bytes(tflite.from_bytes(theirs, "m.tflite"))
+    ours = tflite.to_bytes(tflite_reader.from_bytes(theirs, "m.tflite"))
     assert as_the_kernel_sees_it(unpack(ours)) == as_the_kernel_sees_it(unpack(theirs))
 
 
 @pytest.mark.parametrize("options", [(U55,), (U55, "--debug-force-legacy-core")])
 def test_velas_ports_come_in_the_models_order(vela_output, options):
-    program = tflite.from_bytes(vela_output(*options).read_bytes(), "m.tflite")
+    program = tflite_reader.from_bytes(vela_output(*options).read_bytes(), "m.tflite")
     ports = [each.port for each in (*program.inputs, *program.outputs)]
     found = [(port.name, port.scale, port.zero_point) for port in ports]
     assert found == [("a", 0.5, 3), ("b", 0.25, -7), ("sum", 1, 1)]
@@ -88,7 +88,7 @@ def test_velas_ports_come_in_the_models_order(vela_output, options):
 
 def test_an_ordinary_model_is_no_program(plain_tflite):
     with pytest.raises(FileError, match=r"m\.tflite: .*not compiled for an Ethos-U"):
-        tflite.from_bytes(plain_tflite, "m.tflite")
+        tflite_reader.from_bytes(plain_tflite, "m.tflite")
 
 
 def test_cpu_operators_are_named(program, pack):
@@ -100,7 +100,7 @@ def test_cpu_operators_are_named(program, pack):
     ]
     model.subgraphs[0].operators += [litert.OperatorT(index) for index in (1, 1, 2, 3)]
     with pytest.raises(FileError, match="2 x 'DEQUANTIZE', 1 x 'GELU', 1 x 'Detect'"):
-        tflite.from_bytes(pack(model), "m.tflite")
+        tflite_reader.from_bytes(pack(model), "m.tflite")
 
 
 def test_a_port_that_the_driver_would_reject_is_refused(program):

@@ -14,7 +14,7 @@ from tosa_lower.errors import Error, FileError, Refused, Rule
 from tosa_lower.ethosu.hw import system
 from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.ethosu.hw.system import Target
-from tosa_lower.export import tflite
+from tosa_lower.export import tflite_reader
 from tosa_lower.ports import Port
 
 COMPILES = Rule("Vela", "Vela must compile the whole graph for the NPU")
@@ -126,7 +126,7 @@ def _refusal(found: str) -> Refused:
 def _read_program(path: Path) -> Program:
     """Vela's `.npz` would leave out inputs that the graph does not use."""
     try:
-        return tflite.from_bytes(files.read(path), "its output")
+        return tflite_reader.from_bytes(files.read(path), "its output")
     except FileError as error:
         raise _refusal(f"a fault in {error}") from error
 
