@@ -7,6 +7,7 @@ import flatbuffers
 import numpy as np
 
 from tosa_lower import tflite_schema as schema
+from tosa_lower.ethosu.hw.blocks import round_up
 from tosa_lower.ethosu.hw.program import Program
 from tosa_lower.export import stored
 from tosa_lower.ports import Port
@@ -46,10 +47,6 @@ class _Tensor:
     buffer: int = 0
 
 
-def _aligned(offset: int) -> int:
-    return offset + -offset % stored.ALIGNMENT
-
-
 def _memory_tensors(program: Program) -> list[_Tensor]:
     def memory(name: str, size: int) -> Port:
         return Port(name, (size,), "uint8")
@@ -61,7 +58,7 @@ def _memory_tensors(program: Program) -> list[_Tensor]:
     ]
     if program.fast_bytes:
         # Behind the arena, not on top of it: a driver given no fast memory uses these bytes.
-        offset = _aligned(program.arena_bytes)
+        offset = round_up(program.arena_bytes, stored.ALIGNMENT)
         tensors.append(_Tensor(memory("scratch_fast", program.fast_bytes), offset))
     return tensors
 

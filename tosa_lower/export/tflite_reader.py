@@ -9,6 +9,7 @@ import numpy as np
 from tosa_lower import flatbuffer
 from tosa_lower import tflite_schema as schema
 from tosa_lower.errors import FileError
+from tosa_lower.ethosu.hw.blocks import round_up
 from tosa_lower.ethosu.hw.program import Placement, Program
 from tosa_lower.export import stored
 from tosa_lower.export.tflite import PLAN, UNPLANNED
@@ -91,7 +92,7 @@ class _Reader:
             port, planned = self._port(index), item(offsets, index, "planned tensor")
             offset = planned - base
             if planned == UNPLANNED and index in unused:
-                offset = _aligned(size)
+                offset = round_up(size, stored.ALIGNMENT)
                 size = offset + port.nbytes
             placements.append(Placement(port, offset))
         return placements, size
