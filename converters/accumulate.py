@@ -7,7 +7,7 @@ import numpy as np
 from tosa_lower.converters.conversion import Conversion, Imprecise, held, unsigned_offset
 from tosa_lower.converters.fixed import Fixed, power_of_two, total
 from tosa_lower.converters.windows import dilations, fitted, strides
-from tosa_lower.graph.tensor import WEIGHT_STEPS, Steps, Tensor
+from tosa_lower.graph.tensor import SUMMING_STEPS, WEIGHT_STEPS, Steps, Tensor
 from tosa_lower.graph.window import Slide, Window
 from tosa_lower.ports import Array, Shape
 from tosa_lower.rescale.scaling import base_256
@@ -93,7 +93,10 @@ def accumulate(
         unit = scale * x.scale * 256**place
         own_bias = np.zeros_like(bias) if place else bias
         terms.append(_term(c, x, _Term(digit, weight_zero, unit, own_bias), geometry, final))
-    return total(c, terms)
+    result = total(c, terms)
+    if result.error * np.max(result.scale) > SUMMING_STEPS * c.output.quantization.scale:
+        raise Imprecise
+    return result
 
 
 def _int8_digits(weights: Steps, idle_scale: Array | float) -> tuple[list[Array], int, Array]:
@@ -110,10 +113,10 @@ def _rows(weights: Array, zero_point: int) -> Array:
     return weights.reshape(len(weights), -1).astype(np.int16) - zero_point
 
 
-def _reach(x: Fixed, weights: Array, zero_point: int) -> float:
-    """A bound on the sum without its bias; a tight one only where that matters."""
+def _reach(x: Fixed, weights: Array, zero_point: int, tight: bool = False) -> float:
+    """A bound on the sum without its bias. A tight one is slow, and made only where it matters."""
     rough = x.largest * (128 + abs(zero_point)) * (weights.size // len(weights))
-    if rough <= _ACCUMULATORS[x.value.dtype][1] // 4:
+    if not tight and rough <= _ACCUMULATORS[x.value.dtype][1] // 4:
         return rough
     return x.largest * float(np.abs(_rows(weights, zero_point)).sum(axis=1, dtype=np.int64).max())
 
@@ -130,7 +133,7 @@ def _term(c: Conversion, x: Fixed, term: _Term, geometry: Geometry, final: bool)
     y = c.output.quantization
     assert y
     dtype, limit = _ACCUMULATORS[x.value.dtype]
-    reach, offset = _reach(x, term.weights, term.weight_zero), 0.0
+    reach, offset = _reach(x, term.weights, term.weight_zero, tight=not final), 0.0
     if final and c.output.dtype.itemsize == 2:
         # RESCALE has no zero point for int16, so the bias carries it.
         offset = (unsigned_offset(c.output.dtype) - y.zero_point) * y.scale

@@ -169,3 +169,19 @@ def test_a_small_constant_with_a_coarse_scale_is_added_in_integers():
     x = net.quantized_input(integers((4, 9), "int16"), 5e-7, -4335)
     zeros = net.weights(np.zeros((1, 9), np.int16), 1.0)
     assert is_integer(net.check(net.q(net.op("Add", x, zeros), 5e-7, -4335, "int16"), steps=1))
+
+
+@pytest.mark.parametrize("step", [1e-5, 2e-6])
+def test_weights_of_two_digits_into_a_32_bit_intermediate(step):
+    net = Net()
+    x = net.quantized_input(integers((1, 9, 1, 18), "int16"), 1e-5)
+    weights = net.weights(integers((5, 9, 5, 3), "uint8"), np.full(5, 0.005), np.arange(135, 140))
+    y = net.op("Conv", x, weights, pads=[4, 1, 0, 1])
+    lowered = net.check(net.q(net.op("Concat", y, y, axis=1), step, 0, "int16"), steps=1)
+    assert is_integer(lowered) or step < 1e-5
+
+
+def test_the_mean_of_nothing_is_zero():
+    net = Net()
+    nothing = net.op("Slice", net.input(np.ones((2, 5), np.float32)), [3], [3], [1])
+    net.check(net.op("ReduceMean", nothing, [1]))

@@ -336,7 +336,7 @@ def slice_(g, x, name):
     axis = _axis(g, x)
     start, step = g.size(x.shape[axis]) - 1, g.pick(1, 1, 1, 2, 3, -1)
     end = start + step * g.size(x.shape[axis])
-    return g.net.op("Slice", name, [start], [end if end >= 0 else -999], [axis], [step])
+    return g.net.op("Slice", name, [start], [end if end >= 0 else -(2**31)], [axis], [step])
 
 
 def pad(g, x, name):

@@ -15,6 +15,8 @@ BOOL, INT16, INT32, INT64 = map(np.dtype, ("bool", "int16", "int32", "int64"))
 FLOAT32 = np.dtype("float32")
 WEIGHT_STEPS = 127 * 256
 """Float weights in an integer layer are rounded to this many steps each way: two int8 digits."""
+SUMMING_STEPS = 16
+"""What a 32-bit result may lose when it is added up from partial products."""
 
 
 class Quantization(NamedTuple):

@@ -105,7 +105,9 @@ class Reduce(AlongAxes):
         return self.function in ("max", "min")
 
     def evaluate(self, *inputs: Array) -> Array:
-        return REDUCTIONS[self.function](inputs[0], axis=self.axes, keepdims=True)
+        empty_mean = self.function == "mean" and not inputs[0].size  # runtimes give zero
+        function = REDUCTIONS["sum" if empty_mean else self.function]
+        return function(inputs[0], axis=self.axes, keepdims=True)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tosa_lower.graph import layers
 from tosa_lower.graph.graph import Node
-from tosa_lower.graph.tensor import WEIGHT_STEPS, Quantization
+from tosa_lower.graph.tensor import SUMMING_STEPS, WEIGHT_STEPS, Quantization
 
 
 class Estimate(NamedTuple):
@@ -83,7 +83,15 @@ def _weighted(_: layers.Weighted, node: Node, inputs: Inputs) -> Estimate | None
     error = (up - down).max() * x.error
     if not (weights.steps and weights.steps.per_row()):
         error += np.abs(rows).max() / WEIGHT_STEPS / 2 * rows.shape[1] * x.magnitude
-    return Estimate((low + bias.exact()).min(), (high + bias.exact()).max(), error)
+    return _in_parts(Estimate((low + bias.exact()).min(), (high + bias.exact()).max(), error))
+
+
+def _in_parts(x: Estimate) -> Estimate:
+    return x.worse_by(SUMMING_STEPS * x.holder(32).scale)
+
+
+def _matmul(_: layers.MatMul, node: Node, inputs: Inputs) -> Estimate:
+    return _in_parts(_summed(_times(*inputs), node.inputs[0].shape[-1]))
 
 
 def _reduce(layer: layers.Reduce, node: Node, inputs: Inputs) -> Estimate | None:
@@ -113,7 +121,7 @@ _RULES: dict[type, Callable[[Any, Node, Inputs], Estimate | None]] = {
     layers.Binary: _binary,
     layers.Conv2d: _weighted,
     layers.FullyConnected: _weighted,
-    layers.MatMul: lambda _, node, inputs: _summed(_times(*inputs), node.inputs[0].shape[-1]),
+    layers.MatMul: _matmul,
     layers.Normalize: _normalize,
     layers.Reduce: _reduce,
     layers.Resize: lambda _, __, inputs: inputs[0],
