@@ -94,7 +94,7 @@ def accumulate(
         own_bias = np.zeros_like(bias) if place else bias
         terms.append(_term(c, x, _Term(digit, weight_zero, unit, own_bias), geometry, final))
     result = total(c, terms)
-    if result.error * np.max(result.scale) > SUMMING_STEPS * c.output.quantization.scale:
+    if np.max(result.error * result.scale) > SUMMING_STEPS * c.output.quantization.scale:
         raise Imprecise
     return result
 

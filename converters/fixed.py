@@ -26,7 +26,7 @@ class Fixed(NamedTuple):
     """`-bound <= value - zero_point < bound` for every input."""
     zero_point: int = 0
     offset: Real = 0.0
-    error: float = 0.0
+    error: Real = 0.0
     """How many of its own steps the value may be off."""
 
     @property
@@ -53,7 +53,7 @@ def fixed(c: Conversion, x: Tensor, constant_bits: int = 32) -> Fixed:
 
 
 def power_of_two(
-    c: Conversion, x: Value, exponent: int, dtype: DType, zero_point: int = 0
+    c: Conversion, x: Value, exponent: int | Array, dtype: DType, zero_point: int = 0
 ) -> Value:
     """`(x - zero_point) * 2**exponent`, rounded once and saturated."""
     multiplier, shift = scaling(2.0**exponent, 16 if x.dtype is DType.INT48 else 32)
@@ -66,9 +66,10 @@ def widened(c: Conversion, x: Fixed) -> Fixed:
     if value.data is not None:
         value = c.constant(value.data.astype(np.int64) - x.zero_point, DType.INT32, rank=0)
     elif value.dtype is DType.INT48:
-        drop = max(-headroom(x.largest, 30), 0)
-        value, factor = power_of_two(c, value, -drop, DType.INT32), 2**drop
-        error = x.error / factor + (0.5 if drop else 0)
+        # By channel, since one with a huge bias must not cost the others their low bits.
+        drop = compact(np.array([max(-headroom(bound, 30), 0) for bound in np.ravel(x.bound)]))
+        value, factor = power_of_two(c, value, -drop, DType.INT32), 2.0**drop
+        error = x.error / factor + 0.5 * (drop > 0)
         return Fixed(value, x.scale * factor, x.bound / factor + 1, 0, x.offset, error)
     elif value.dtype is DType.INT8:
         value = power_of_two(c, value, 0, DType.INT32, x.zero_point)
@@ -116,7 +117,7 @@ def total(c: Conversion, terms: Sequence[Fixed]) -> Fixed:
     reach = float(np.max(sum(term.bound * np.abs(term.scale) for term in terms) / base))
     unit = np.ldexp(base, -headroom(reach, WORKING_BITS))
     value = reduce(c.add, (in_units(c, term, unit) for term in terms))
-    error = sum(term.error * float(np.max(np.abs(term.scale) / unit)) + 1 for term in terms)
+    error = sum(term.error * np.abs(term.scale) / unit + 1 for term in terms)
     return Fixed(value, unit, 2**WORKING_BITS, 0, sum(term.offset for term in terms), error)
 
 
@@ -141,23 +142,23 @@ def store(c: Conversion, x: Fixed, like: Tensor | None = None, coarse: bool = Fa
     if x.value.data is not None:
         real = (x.value.data.astype(np.float64) - x.zero_point) * x.scale + x.offset
         return c.constant(held(y.quantization.quantize(real)), dtype, rank=0)
-    ratio = np.asarray(x.scale / step)
-    if x.error and dtype.bits < 32 and x.error * np.abs(ratio).max() > 0.5:
-        raise Imprecise
     offset = np.asarray(x.offset / step + y.quantization.zero_point - unsigned_offset(y.dtype))
+    zero_point = _as_zero_point(offset, dtype)
+    if x.value.dtype is DType.INT48:
+        modest = dtype.bits < 32 and np.max(x.bound * x.scale) < step * 2**30
+        direct = modest and zero_point is not None and _fits_rescale(np.asarray(x.scale))
+        x = x if coarse and direct else widened(c, x)
+    ratio = np.asarray(x.scale / step)
+    if dtype.bits < 32 and np.max(x.error * np.abs(ratio)) > 0.5:
+        raise Imprecise
     if x.value.dtype is dtype and (ratio == 1).all() and (offset == x.zero_point).all():
         return x.value
     if promised := y.quantization.bound:
         reach = (promised + np.abs(offset)) / np.maximum(np.abs(ratio), 2.0**-62)
         x = x._replace(bound=np.minimum(x.bound, reach))
-    zero_point = _as_zero_point(offset, dtype)
     if zero_point is None or not _fits_rescale(ratio):
         x, zero_point = _with_offset(c, x, step, offset, dtype), 0
-    elif not (
-        x.value.dtype is DType.INT48
-        and (coarse and dtype.bits < 32)
-        and np.max(x.bound * ratio) < 2**30
-    ):
+    elif x.value.dtype is not DType.INT48:
         x = _rescalable(c, x)
     return _rescale(c, x, step, dtype, zero_point)
 

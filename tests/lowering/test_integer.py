@@ -185,3 +185,11 @@ def test_the_mean_of_nothing_is_zero():
     net = Net()
     nothing = net.op("Slice", net.input(np.ones((2, 5), np.float32)), [3], [3], [1])
     net.check(net.op("ReduceMean", nothing, [1]))
+
+
+def test_a_dead_channel_does_not_coarsen_the_other_48_bit_sums():
+    net = Net()
+    x = net.quantized_input(np.full((1, 4, 3, 5), 32767, np.int16), 0.00822, 32767)
+    kernel = np.resize(np.int8([127, -128]), (4, 1, 3, 5))
+    y = net.op("Conv", x, net.weights(kernel, [1e-9, 0.0096, 0.021, 0.017]), group=4)
+    assert is_integer(net.check(net.q(y, 0.000495, 65535, "uint16"), steps=1))

@@ -149,7 +149,8 @@ class Generator:
         )
         real = self.evaluate(stage, y)
         while real.dtype.kind == "f" and self.sometimes(3):
-            y = self.pick(*FOLLOWERS)(self, Value(y, real), y)
+            nominal_step = (float(np.abs(real).max()) or 1.0) / 127
+            y = self.pick(*FOLLOWERS)(self, Value(y, real, nominal_step), y)
             real = self.evaluate(stage, y)
         stage.result = Value(y, real)
         if self.kind != "float" and real.dtype.kind == "f":
@@ -381,4 +382,5 @@ ANY_LAYERS = (
     layer_norm,
     *MOVEMENT,
 )
-FOLLOWERS = (*[activation] * 6, binary, binary, batch_norm, reduction, *MOVEMENT)
+# ArgMax is left out: float results that nearly tie have no one right label.
+FOLLOWERS = (*[activation] * 8, *(layer for layer in ANY_LAYERS if layer is not argmax))

@@ -206,7 +206,7 @@ def _is_exact_alone(node: Node, data: list[Tensor]) -> bool:
         return data[1].dtype.itemsize == 1
     if type(layer) is layers.Reduce:
         return layer.function in ("sum", "mean")
-    return isinstance(layer, layers.Normalize | layers.Softmax) or (
+    return isinstance(layer, layers.MatMul | layers.Normalize | layers.Softmax) or (
         type(layer) is layers.Binary and layer.function in ("add", "sub", "mul")
     )
 
