@@ -153,3 +153,20 @@ def test_int16_steps_are_coarsened_until_a_layer_is_integer():
     model = net.model(net.op("LayerNormalization", net.input(samples[0]), gain, bias))
     compiled = tosa_lower.compile(model, TARGET, calibrate=samples, activations="int16")
     assert worst_cosine(model, compiled, samples) > 0.999
+
+
+def test_a_layer_with_no_int16_form_stays_int8():
+    net, samples = Net(), noise(4, 1, 32)
+    x = net.input(samples[0])
+    model = net.model(net.op("Div", x, net.op("ReduceL2", x, [1])))
+    compiled = tosa_lower.compile(model, TARGET, calibrate=samples, activations="int16")
+    assert worst_cosine(model, compiled, samples) > 0.999
+
+
+def test_pytorchs_guard_against_nan_after_a_softmax_stays_integer_in_int16():
+    net = Net()
+    shares = net.op("Softmax", net.input(SAMPLES[0]))
+    model = net.model(net.op("Where", net.op("IsNaN", shares), 0.0, shares))
+    compiled = tosa_lower.compile(model, TARGET, calibrate=SAMPLES, activations="int16")
+    assert compiled.outputs[0].dtype == "int16"
+    assert worst_cosine(model, compiled, SAMPLES) > 0.9999

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,8 @@ from tosa_lower import files
 from tosa_lower.ethosu.hw.program import Placement
 from tosa_lower.export import c_source
 from tosa_lower.ports import Port
+
+pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not on PATH")
 
 MOCK = Path(__file__).parent / "mock_driver"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-trigraphs", f"-I{MOCK}"]

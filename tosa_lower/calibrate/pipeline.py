@@ -125,18 +125,30 @@ class _Trials:
     def in_integers(
         self, trial: _Trial, placement: Placement, operators: Mapping[str, OperatorFunction]
     ) -> _Trial:
-        """Coarsens int16 results whose steps are finer than integer arithmetic can promise."""
-        plan, model = dict(trial.plan), trial.model
+        """Gives up as much of int16 as it takes for every layer to have an integer form."""
+        if all(quantization.dtype == "int8" for quantization in trial.plan.values()):
+            return trial
+        plan, stuck = dict(trial.plan), _float_nodes(trial.model, operators)
+        if not stuck:
+            return trial
         for _ in range(_COARSENINGS):
-            wide = [name for name, quantization in plan.items() if quantization.dtype == "int16"]
-            stuck = _float_nodes(model, operators) if wide else set()
-            groups = {placement.groups[n] for n in wide if stuck & {*placement.sources.get(n, ())}}
-            if not groups:
-                break
-            for name in (name for group in groups for name in group.members):
+            for name in self._wide_members(plan, placement, stuck, inputs=False):
                 plan[name] = plan[name]._replace(scale=plan[name].scale * _COARSER)
-            model = with_activations(self._weighted, plan)
-        return trial if model is trial.model else self._measured(plan)
+            if not (stuck := _float_nodes(with_activations(self._weighted, plan), operators)):
+                return self._measured(plan)
+        narrow = plan_for(self._on_offer, ())
+        names = self._wide_members(plan, placement, stuck, inputs=True)
+        return self._measured(plan | {name: narrow[name] for name in names})
+
+    def _wide_members(
+        self, plan: Plan, placement: Placement, nodes: set[str], inputs: bool
+    ) -> list[str]:
+        """The int16 tensors that share a scale with these nodes' results, or inputs too."""
+        touched = [name for name, sources in placement.sources.items() if nodes & {*sources}]
+        if inputs:
+            touched += [x for n in self._net.model.graph.node if n.name in nodes for x in n.input]
+        groups = {placement.groups[name] for name in touched if name in plan}
+        return [name for group in groups for name in group.members if plan[name].dtype == "int16"]
 
     def _measured(self, plan: Plan) -> _Trial:
         model = with_activations(self._weighted, plan)

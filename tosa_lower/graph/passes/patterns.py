@@ -20,8 +20,12 @@ class Site:
 
     def chains(self, kind: str) -> Chains:
         """The pointwise functions of tensors of one numpy kind: 'f' for floats, 'b' for bools."""
+
+        def links(node: Node, root: Tensor) -> bool:
+            return root.dtype.kind == kind and type(node.layer) is not Quantize
+
         if kind not in self._chains:
-            self._chains[kind] = Chains(self._graph, lambda _, root: root.dtype.kind == kind)
+            self._chains[kind] = Chains(self._graph, links)
         return self._chains[kind]
 
     def producer(self, x: Tensor) -> Node | None:
