@@ -173,10 +173,11 @@ def _as_zero_point(offset: Array, dtype: DType) -> int | None:
 def _with_offset(c: Conversion, x: Fixed, step: float, offset: Array, dtype: DType) -> Fixed:
     """The stored output with as many fraction bits as int32 has room for."""
     if dtype.bits < 32:
-        saturating = np.max(x.bound * np.abs(x.scale)) / step + 2**dtype.bits
+        largest = np.max(x.bound * np.abs(x.scale))
+        saturating = largest / step + 2**dtype.bits
         offset = offset.clip(-saturating, saturating)
-    if dtype.bits < 32 and np.max(x.bound * np.abs(x.scale)) > step * 2**24:
-        x = _limited(c, x, (np.abs(offset) + 2**dtype.bits) * step)
+        if largest > step * 2**24:
+            x = _limited(c, x, (np.abs(offset) + 2**dtype.bits) * step)
     reach = float(np.max(x.bound * np.abs(x.scale) / step + np.abs(offset)))
     fraction = min(headroom(reach, WORKING_BITS), 30)
     if fraction < (3 if dtype.bits < 32 else -1):

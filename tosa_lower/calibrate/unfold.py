@@ -26,8 +26,8 @@ COMPOSITES = frozenset(
     }
 )
 _SPELLINGS = {"greater_equal": "GreaterOrEqual", "negate": "Neg", "product": "Prod"}
-_AXES_INPUT_OPSETS = {"ReduceSum": 13}
 _AXES_INPUT_OPSET = 18
+"""ReduceSum takes its axes as an input from opset 13, the oldest that calibration works in."""
 
 
 def unfold(
@@ -100,8 +100,10 @@ class _Writer:
         match node.layer:
             case layers.FullyConnected() if inputs[1].is_constant:
                 return op("Add", op("MatMul", inputs[0], inputs[1].data.T), inputs[2])
-            case layers.MatMul() | layers.Select():
-                return op("MatMul" if len(inputs) == 2 else "Where", *inputs)
+            case layers.MatMul():
+                return op("MatMul", *inputs)
+            case layers.Select():
+                return op("Where", *inputs)
             case layers.Unary("rsqrt"):
                 return op("Reciprocal", op("Sqrt", *inputs))
             case layers.Unary(function) | layers.Binary(function) if "shift" not in function:
@@ -119,7 +121,7 @@ class _Writer:
                 return op(kind, *inputs, gain, epsilon=epsilon)
             case layers.Reduce(axes, function):
                 kind = f"Reduce{_spelled(function)}"
-                if self._opset < _AXES_INPUT_OPSETS.get(kind, _AXES_INPUT_OPSET):
+                if kind != "ReduceSum" and self._opset < _AXES_INPUT_OPSET:
                     return op(kind, *inputs, axes=axes)
                 return op(kind, *inputs, _ints(axes))
         return self._movement(node)

@@ -11,6 +11,7 @@ from tosa_lower.lowering import Lowered
 from tosa_lower.ports import Port
 from tosa_lower.report.layers import constant_bytes, tosa_sections, transposes_an_input
 from tosa_lower.report.markup import Cell, Number, element, name_of, section, size_text, table
+from tosa_lower.report.summary import run_time
 
 if TYPE_CHECKING:
     from tosa_lower.compiling import Compiled
@@ -82,15 +83,10 @@ def _program(compiled: "Compiled") -> Iterator[Element]:
 
     lowered, target, compilation = compiled.lowered, compiled.target, compiled.compilation
     timeline = sim.estimate(compiled.program, target) if compilation else None
-    milliseconds = 1000 * compiled.cycles / target.clock_hz
     cards = [
         ("SRAM", size_text(compiled.sram_bytes), f"{compiled.sram_bytes:,} bytes"),
         ("Flash", size_text(compiled.flash_bytes), f"{compiled.flash_bytes:,} bytes"),
-        (
-            "Estimated cycles",
-            f"{compiled.cycles:,}",
-            f"{milliseconds:.3g} ms at {target.clock_hz / 1e6:g} MHz",
-        ),
+        ("Estimated cycles", f"{compiled.cycles:,}", run_time(compiled)),
     ]
     if timeline and timeline.kernels:
         use = timeline.macs / (timeline.cycles * target.accelerator.macs)

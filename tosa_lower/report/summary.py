@@ -58,6 +58,12 @@ def as_text(result: "Lowered | Compiled", written: Sequence[Path]) -> str:
     return "\n".join(f"{label:8}{text}" for label, text in rows)
 
 
+def run_time(result: "Compiled") -> str:
+    clock_hz = result.target.clock_hz
+    milliseconds = float(f"{1000 * result.cycles / clock_hz:.3g}")
+    return f"{milliseconds:,g} ms at {clock_hz / 1e6:g} MHz"
+
+
 def _calibration_rows(calibration: "Calibration") -> list[tuple[str, str]]:
     layers = calibration.layers
     wide = [layer.sources[0] for layer in layers if layer.dtype == "int16"]
@@ -77,14 +83,12 @@ def _calibration_rows(calibration: "Calibration") -> list[tuple[str, str]]:
 
 def _program_rows(result: "Compiled") -> list[tuple[str, str]]:
     target = result.target
-    milliseconds = float(f"{1000 * result.cycles / target.clock_hz:.3g}")
-    time = f"{milliseconds:,g} ms at {target.clock_hz / 1e6:g} MHz"
     outside = f", and {result.program.arena_bytes:,} of {target.arena.name}" * target.dedicated_sram
     return [
         ("target", f"{target.name}, {target.system_config}, {target.memory_mode}"),
         ("SRAM", f"{result.sram_bytes:,} bytes{outside}"),
         ("flash", f"{result.flash_bytes:,} bytes"),
-        ("cycles", f"{result.cycles:,} (an estimate: {time})"),
+        ("cycles", f"{result.cycles:,} (an estimate: {run_time(result)})"),
     ]
 
 

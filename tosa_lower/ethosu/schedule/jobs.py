@@ -76,9 +76,10 @@ class _GroupJobs:
             for operations in _by_weights(step.node):
                 key = (operations[0], step.channels)
                 if key not in chosen:
-                    chosen[key] = self._divide(operations, step)
+                    form, parts = self._divide(operations, step)
+                    chosen[key] = form, list(slices.encodable(parts, operations[0]))
                 form, parts = chosen[key]
-                for part in slices.encodable(parts, operations[0]):
+                for part in parts:
                     stay = moment if part.home is Home.STREAMED else self._group
                     copy = None if part.home is Home.FLASH else (stay, key, part.channels)
                     for operation in operations:

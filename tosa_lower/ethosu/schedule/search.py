@@ -199,6 +199,7 @@ class Search:
         key = (plan.groups, plan.spilled)
         if key not in self._layouts:
             if self._progress:
+                # How many layouts a search needs is not known in advance, so the count wraps.
                 self._progress(len(self._layouts) % _MOST_MISFITS, _MOST_MISFITS)
             self._layouts[key] = Layout(self._graph, plan, self._prices.sram)
         return self._layouts[key]
