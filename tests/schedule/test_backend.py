@@ -105,6 +105,8 @@ def test_progress_counts_up_to_its_total():
     compile_network(bottleneck(), TARGET, FAST, lambda *call: calls.append(call))
     assert all(0 <= done <= total for done, total in calls)
     assert calls[-1][0] == calls[-1][1]
+    jobs = calls[-1][1]
+    assert calls[-jobs:] == [(done, jobs) for done in range(1, jobs + 1)]
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u65-512"])

@@ -7,6 +7,7 @@ import pytest
 from support.npu_networks import SMALL, Builder, checked
 from tosa_lower.ethosu.backend import Goal
 from tosa_lower.ethosu.operations import Elementwise, ElementwiseKind, PoolKind, Upscale
+from tosa_lower.ethosu.schedule import search
 
 
 def sram(network, goal=SMALL):
@@ -19,12 +20,17 @@ def test_an_output_takes_the_rows_that_the_input_leaves():
     assert sram(network) < 1.25 * 64 * 32 * 16
 
 
-def test_a_chain_of_equal_tensors_does_not_drift_through_memory():
+def test_a_chain_of_equal_tensors_does_not_drift_through_memory(monkeypatch):
     b = Builder()
     x = b.input(40, 16, 16)
     for _ in range(12):
         x = b.pool(x, PoolKind.MAX, 3)
-    assert sram(b.network(x)) < 1.25 * 40 * 16 * 16
+    network = b.network(x)
+    assert sram(network) < 1.25 * 40 * 16 * 16
+
+    # Without weights, commands are all the flash there is, so `size` declines the thinnest stripes.
+    monkeypatch.setattr(search, "_FLASH_CHARGE", 0)
+    assert sram(network) < 1.2 * 40 * 16 * 16
 
 
 def test_rows_roll_through_a_residual_add():
