@@ -1,9 +1,10 @@
 """The native backend: legalise, schedule, emit."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.ports import Port
 from tosa_lower.base.progress import Progress
 from tosa_lower.ethosu import streaming
@@ -46,7 +47,7 @@ __all__ = [
 _FASTEST = Goal()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Compilation:
     program: Program
     network: Network

@@ -1,17 +1,18 @@
 """A whole network of NPU operations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
 from tosa_lower.base.arrays import Array
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.ports import Port
 from tosa_lower.ethosu.hw.program import Placement
 from tosa_lower.ethosu.operations import Buffer, Operation, View
 
 
-@dataclass(frozen=True)
+@frozen()
 class Network:
     """Operations in a valid order. Each port is the whole of its own buffer, dense NHWC."""
 

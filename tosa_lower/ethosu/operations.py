@@ -5,7 +5,7 @@ of stripes, blocks, layouts or addresses.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import pairwise
 from math import prod
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tosa_lower.base.arrays import Array
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.window import InputRange, Sampling, Slide
 from tosa_lower.ethosu.hw.kernel import Hwc as Hwc
 from tosa_lower.ethosu.hw.kernel import Kind
@@ -21,7 +22,7 @@ from tosa_lower.ethosu.hw.kernel import Rounding as Rounding
 from tosa_lower.ethosu.hw.kernel import Upscale as Upscale
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Buffer:
     """Storage for one tensor. Several operations may each write a part; none is written twice."""
 
@@ -44,7 +45,7 @@ class Buffer:
         return self.shape[1] * self.shape[2], self.shape[2], 1
 
 
-@dataclass(frozen=True)
+@frozen()
 class View:
     """A feature map: element (y, x, c) is at `offset + y*strides[0] + x*strides[1] + c`.
 
@@ -137,7 +138,7 @@ class OperandScale(NamedTuple):
     rounding: Rounding = Rounding.NATURAL
 
 
-@dataclass(frozen=True)
+@frozen()
 class Window:
     """Pairs are (y, x). Padding counts upscaled pixels.
 
@@ -162,7 +163,7 @@ class Window:
         return self.slides[axis].input_range(size, start, stop, 2 if self.upscale else 1)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Activation:
     """The output stage after the zero point: a clamp, or a table over the whole range."""
 
@@ -173,7 +174,7 @@ class Activation:
     """Whether a narrow result keeps its low bits instead of saturating. Not on the Ethos-U55."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Records:
     """Bias, multiplier and shift of each output channel."""
 
@@ -182,7 +183,7 @@ class Records:
     shift: Array
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Operation:
     kind: Kind
     ifm: View
@@ -250,12 +251,12 @@ class Operation:
         return f"{self.title} of {', '.join(self.sources) or self.ofm}"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Windowed(Operation):
     window: Window = field(default_factory=Window)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Convolution(Windowed):
     """CONV or DEPTHWISE, always with records.
 
@@ -270,7 +271,7 @@ class Convolution(Windowed):
     """
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class ComputedConvolution(Operation):
     """A 1x1 CONV, with records, whose encoded weights earlier operations wrote.
 
@@ -294,7 +295,7 @@ class ComputedConvolution(Operation):
         return replace(super().with_views(change), streams=tuple(map(change, self.streams)))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Pool(Windowed):
     """The Ethos-U55 pads no SUM_POOL, and divides an AVERAGE_POOL only if it touches padding.
 
@@ -302,7 +303,7 @@ class Pool(Windowed):
     """
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class InputCopy(Pool):
     """Firmware's copy of an input into the arena: whole dense rows, from the top down."""
 
@@ -311,7 +312,7 @@ class InputCopy(Pool):
         return "FIRMWARE"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Elementwise(Operation):
     """`ifm2` has the OFM's shape, with 1 on broadcast axes. On the Ethos-U85 so may `ifm`."""
 
@@ -326,7 +327,7 @@ class Elementwise(Operation):
         return 0
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class MatrixProduct(Operation):
     """[H, W, K] with `ifm2`, [H or 1, N, K], gives [H, W, N]."""
 
@@ -337,14 +338,14 @@ class MatrixProduct(Operation):
         return 2
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class Resample(Operation):
     """TOSA's RESIZE of an IFM without a zero point. `scale` can only shift."""
 
     sampling: tuple[Sampling, Sampling]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(eq=False, kw_only=True)
 class RowGather(Operation):
     """TOSA's GATHER by DMA: [N, K, C] at the int32 indices in `ifm2`, [N, 1, W], gives [N, W, C].
 

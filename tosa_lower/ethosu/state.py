@@ -5,11 +5,12 @@ variable is stored in a form in which zeros stand for its initial value.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tosa_lower.base.arrays import Array
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.ports import Port, Variable
 from tosa_lower.ethosu.hw.program import Placement, Region
 from tosa_lower.tosa.builder import BlockBuilder
@@ -23,7 +24,7 @@ _ONE = (1 << 30, 30)
 _BYTES = np.arange(-128, 128).astype(np.int8)
 
 
-@dataclass(frozen=True)
+@frozen()
 class StateSlot:
     """Where a variable lies.
 

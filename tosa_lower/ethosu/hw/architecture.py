@@ -1,11 +1,11 @@
 """One NPU configuration, as legalisation, scheduling, emission and the simulator ask about it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, NamedTuple
 
 from tosa_lower.base.arrays import Array
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.blocks import BlockShape
 from tosa_lower.ethosu.hw.kernel import Hwc, Kernel, Kind
 from tosa_lower.ethosu.hw.limits import ALIGNMENT
@@ -55,7 +55,7 @@ class Limits(NamedTuple):
     """Maps that a whole chain reads from memory."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Architecture(ABC):
     config_word: int
     """Names the configuration in the driver payload."""

@@ -2,10 +2,10 @@
 
 import configparser
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tosa_lower.base.files import PathLike
+from tosa_lower.base.frozen import frozen
 from tosa_lower.errors import require_option
 from tosa_lower.ethosu.hw.system import ARM_CONFIG, Target, load_target
 
@@ -14,7 +14,7 @@ RUNTIME_BYTES = 16 * 1024
 """Of a board's arena, left for the runtime: TFLite Micro keeps its own records there too."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Board:
     name: str
     title: str

@@ -1,16 +1,16 @@
 """The memories around the NPU, and which of them each region lies in."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.program import Region
 
 REQUEST_USE = 0.8
 """Vela's Ethos-U85 model has this share of a memory's requests in use, and of those full."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Memory:
     name: str
     """Sram, Dram, OnChipFlash or OffChipFlash."""
@@ -46,7 +46,7 @@ class ReadBuffers(NamedTuple):
     ifm: float = math.inf
 
 
-@dataclass(frozen=True)
+@frozen()
 class Memories:
     constants: Memory
     """Also holds the commands."""

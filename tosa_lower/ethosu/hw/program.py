@@ -1,10 +1,11 @@
 """What firmware is handed: segments that run one after another, over one plan of memory."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.ports import Port, Role
 from tosa_lower.ethosu.hw.limits import ALIGNMENT
 
@@ -28,7 +29,7 @@ INPUT_REGION, OUTPUT_REGION = 3, 4
 """Linux runtimes keep the ports apart from the arena. Such a program has no state."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Placement:
     """Where a port lies."""
 
@@ -57,7 +58,7 @@ def end_to_end(ports: Iterable[Port], region: int) -> tuple[Placement, ...]:
     return tuple(placements)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PlacedPorts:
     """What a program, or a segment of it, reads and writes."""
 
@@ -87,7 +88,7 @@ class PlacedPorts:
         return max((each.offset + each.port.nbytes for each in own), default=0)
 
 
-@dataclass(frozen=True)
+@frozen()
 class CommandStream(PlacedPorts):
     """One call of the driver. Its commands and ports count addresses from `arena_offset`."""
 
@@ -114,7 +115,7 @@ class CommandStream(PlacedPorts):
         return inputs, outputs
 
 
-@dataclass(frozen=True)
+@frozen()
 class CpuOperator(PlacedPorts):
     """One call of a TFLite kernel. Its ports count addresses from the start of the whole arena.
 
@@ -134,7 +135,7 @@ class CpuOperator(PlacedPorts):
         return {x.contents.tobytes() for x in self.operator.inputs if x}
 
 
-@dataclass(frozen=True)
+@frozen()
 class InputBand(PlacedPorts):
     """Rows that firmware writes between two streams, of an input that has no planned place.
 
@@ -159,7 +160,7 @@ class InputBand(PlacedPorts):
 Segment = CommandStream | CpuOperator | InputBand
 
 
-@dataclass(frozen=True)
+@frozen()
 class Program(PlacedPorts):
     segments: tuple[Segment, ...]
     arena_bytes: int

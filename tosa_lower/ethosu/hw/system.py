@@ -3,11 +3,12 @@
 import configparser
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from tosa_lower.base.files import PathLike, read
+from tosa_lower.base.frozen import frozen
 from tosa_lower.errors import FileError, UsageError, require_option
 from tosa_lower.ethosu.hw.architecture import Architecture
 from tosa_lower.ethosu.hw.configurations import by_name
@@ -19,7 +20,7 @@ MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 PORTS = ("Axi0", "Axi1")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Target(Memories):
     architecture: Architecture
     clock_hz: float
@@ -73,7 +74,7 @@ class Target(Memories):
         return self.architecture.name
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Family:
     system_config: str
     memory_mode: str
@@ -167,7 +168,7 @@ def locate_config(name: PathLike) -> Path:
     return path
 
 
-@dataclass(frozen=True)
+@frozen()
 class Section:
     """A section with all it inherits. Absent keys take Vela's defaults."""
 

@@ -1,16 +1,17 @@
 """What a caller asks of the scheduler, and the answer when it cannot be done."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.ports import Port
 from tosa_lower.errors import Error
 
 _NAMED_TENSORS = 8
 
 
-@dataclass(frozen=True)
+@frozen()
 class Goal:
     optimise: Literal["performance", "size"] = "performance"
     sram: int | None = None

@@ -1,9 +1,9 @@
 """A finished schedule: what runs, in which order and at which addresses."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.blocks import BlockShape, ceil_div
 from tosa_lower.ethosu.hw.kernel import Hwc, Kernel, Padding
 from tosa_lower.ethosu.hw.limits import BRICK
@@ -175,7 +175,7 @@ class Allocation(NamedTuple):
     last: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Schedule:
     commands: tuple[Command, ...]
     constants: bytes

@@ -1,8 +1,8 @@
 """What the simulator reports about a stream."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.errors import Rule
 from tosa_lower.ethosu.hw.registers import StreamError
 
@@ -16,7 +16,7 @@ class Precaution(Rule):
     """
 
 
-@dataclass(frozen=True)
+@frozen()
 class Finding:
     where: str
     """A command, such as "CONV #3 at word 120", or an input or output."""

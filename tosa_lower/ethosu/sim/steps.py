@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.blocks import BlockShape
 from tosa_lower.ethosu.hw.kernel import Kernel
 from tosa_lower.ethosu.hw.registers import Opcode
@@ -15,7 +16,7 @@ from tosa_lower.ethosu.sim.windows import SlidingWindow
 INDEX_BYTES = 4
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class KernelSettings:
     """What the registers say about a kernel operation, apart from its addresses."""
 

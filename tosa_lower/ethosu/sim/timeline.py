@@ -7,10 +7,10 @@ starts with its last link. Branches are not followed, so every command counts on
 """
 
 from collections import deque
-from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.errors import UsageError
 from tosa_lower.ethosu.hw import limits, traffic
 from tosa_lower.ethosu.hw.program import Program
@@ -41,7 +41,7 @@ class TransferTime(NamedTuple):
     nbytes: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Timeline:
     cycles: int
     kernels: tuple[KernelTime, ...]

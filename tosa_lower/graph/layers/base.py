@@ -1,9 +1,9 @@
 """What passes may ask of any layer."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from tosa_lower.base.arrays import Array, Shape
+from tosa_lower.base.frozen import frozen
 from tosa_lower.errors import Problem
 
 
@@ -37,7 +37,7 @@ class Layer:
         return self if self.pointwise else None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Opaque(Layer):
     """An operator of the source that has no translation. The layers around it are still checked.
 

@@ -1,12 +1,13 @@
 """Layers that combine many elements. Images are NHWC, and reduced axes stay with length 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from tosa_lower.base.arrays import Array, Shape
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.window import Sampling, Window
 from tosa_lower.graph.layers.base import Layer
 
@@ -25,7 +26,7 @@ class Weighted(Layer):
     data_inputs = slice(1)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Conv2d(Weighted):
     """Weights are [outputs, height, width, inputs of one group]."""
 
@@ -49,7 +50,7 @@ class MatMul(Layer):
         return np.asarray(inputs[0] @ inputs[1])
 
 
-@dataclass(frozen=True)
+@frozen()
 class MaxPool2d(Layer):
     window: Window
 
@@ -58,13 +59,13 @@ class MaxPool2d(Layer):
         return True
 
 
-@dataclass(frozen=True)
+@frozen()
 class AveragePool2d(Layer):
     window: Window
     count_padding: bool
 
 
-@dataclass(frozen=True)
+@frozen()
 class Resize(Layer):
     """Nearest rounds a position's half up."""
 
@@ -76,7 +77,7 @@ class Resize(Layer):
         return not self.linear
 
 
-@dataclass(frozen=True)
+@frozen()
 class AlongAxes(Layer):
     axes: Shape
 
@@ -84,7 +85,7 @@ class AlongAxes(Layer):
         return replace(self, axes=tuple(sorted(order.index(axis) for axis in self.axes)))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reduce(AlongAxes):
     function: str
 
@@ -98,7 +99,7 @@ class Reduce(AlongAxes):
         return function(inputs[0], axis=self.axes, keepdims=True)
 
 
-@dataclass(frozen=True)
+@frozen()
 class ArgMax(AlongAxes):
     """Along its one axis."""
 
@@ -116,7 +117,7 @@ class Softmax(AlongAxes):
     pass
 
 
-@dataclass(frozen=True)
+@frozen()
 class Normalize(AlongAxes):
     """Scales to unit variance, or unit mean square if it does not centre."""
 

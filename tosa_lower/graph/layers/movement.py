@@ -1,11 +1,12 @@
 """Layers that move elements and compute nothing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self, TypeVar
 
 import numpy as np
 
 from tosa_lower.base.arrays import Array, Shape
+from tosa_lower.base.frozen import frozen
 from tosa_lower.graph.layers.base import Layer
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ class Movement(Layer):
         return True
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reshape(Movement):
     shape: Shape
 
@@ -29,7 +30,7 @@ class Reshape(Movement):
         return inputs[0].reshape(self.shape)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Transpose(Movement):
     order: Shape
 
@@ -37,7 +38,7 @@ class Transpose(Movement):
         return inputs[0].transpose(self.order)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Slice(Movement):
     positions: tuple[range, ...]
 
@@ -49,7 +50,7 @@ class Slice(Movement):
         return replace(self, positions=reorder(self.positions, order))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Concat(Movement):
     axis: int
 
@@ -60,7 +61,7 @@ class Concat(Movement):
         return replace(self, axis=order.index(self.axis))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pad(Movement):
     amounts: tuple[tuple[int, int], ...]
     fill: float
@@ -76,7 +77,7 @@ class Pad(Movement):
         return replace(self, amounts=reorder(self.amounts, order))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Tile(Movement):
     multiples: Shape
 
@@ -87,7 +88,7 @@ class Tile(Movement):
         return replace(self, multiples=reorder(self.multiples, order))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Gather(Movement):
     """Picks along one axis. The second input is a vector of indices, none negative."""
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from tosa_lower.base.arrays import Array
+from tosa_lower.base.frozen import frozen
 from tosa_lower.graph.layers.base import Layer
 
 
@@ -58,7 +58,7 @@ class Pointwise(Layer):
     pointwise = True
 
 
-@dataclass(frozen=True)
+@frozen()
 class Unary(Pointwise):
     function: str
 
@@ -66,7 +66,7 @@ class Unary(Pointwise):
         return UNARY[self.function](*inputs)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Binary(Pointwise):
     """Integer division rounds toward zero; integer overflow wraps."""
 
@@ -88,7 +88,7 @@ class Affine(Pointwise):
         return np.asarray(x * gain + offset)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Clamp(Pointwise):
     """The bounds are real values. Where they cross, the upper one wins."""
 
@@ -114,7 +114,7 @@ class Select(Pointwise):
         return np.where(condition, chosen, otherwise)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Cast(Pointwise):
     """Floats become integers by rounding toward zero; narrower integers wrap."""
 
@@ -140,7 +140,7 @@ class Reinterpret(Pointwise):
     """The same stored integers under another quantisation, or none."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Table(Pointwise):
     """Any function of an 8- or 16-bit tensor."""
 

@@ -1,8 +1,8 @@
 """What tells one Ethos-U55 or U65 from another."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.architecture import Architecture, Feature
 from tosa_lower.ethosu.hw.kernel import Hwc
 from tosa_lower.ethosu.hw.limits import TABLE_BYTES
@@ -24,7 +24,7 @@ class OutputRates(NamedTuple):
     table: float
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class U55Config(Architecture):
     banks: int
     """SHRAM banks of one core."""

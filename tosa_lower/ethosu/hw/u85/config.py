@@ -1,9 +1,9 @@
 """What tells one Ethos-U85 from another."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.architecture import Architecture, Feature
 from tosa_lower.ethosu.hw.memories import ReadBuffers
 from tosa_lower.ethosu.hw.u85.limits import LIMITS
@@ -26,7 +26,7 @@ class ElementRates(NamedTuple):
     """Of a 16-bit IFM; an 8-bit one is resized at `to_8`."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class U85Config(Architecture):
     input_bytes: int
     input_units: tuple[_Area, _Area, _Area]

@@ -1,10 +1,10 @@
 """An operator as its lowering sees it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tosa_lower.base.arrays import Array, Shape
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.architecture import Feature
 from tosa_lower.ethosu.hw.kernel import Kind
 from tosa_lower.ethosu.legalize import rules
@@ -13,7 +13,7 @@ from tosa_lower.ethosu.legalize.values.tensors import LazyTensor, constant
 from tosa_lower.tosa.ir import DType, Operator, Value
 
 
-@dataclass(frozen=True)
+@frozen()
 class TosaNode:
     builder: NetworkBuilder
     operator: Operator

@@ -1,15 +1,15 @@
 """The backend's own operators. Each stands for several of TOSA's, and gives the same result."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tosa_lower.base.arrays import Array, Shape
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.legalize.rewrites.affine import Fit
 from tosa_lower.ethosu.legalize.values.output_stage import OutputStage
 from tosa_lower.tosa.ir import Operator, Value
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Fused:
     op: str
     """The last of the TOSA operators, by which a refusal names it."""
@@ -27,21 +27,21 @@ class FusedBlock(NamedTuple):
     operators: list[Operator | Fused]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Lookup(Fused):
     """Any pointwise function of an 8-bit tensor, or an int16 TABLE with its fraction rounded."""
 
     table: Array
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ChannelAffine(Fused):
     """A linear function of an 8-bit tensor that differs from channel to channel."""
 
     fits: list[Fit]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ShiftedRescale(Fused):
     """`stage((x - zero_point) << shift)`: how LiteRT prepares an operand of ADD."""
 
@@ -50,7 +50,7 @@ class ShiftedRescale(Fused):
     stage: OutputStage
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class GroupedConv2d(Fused):
     """Convolutions of successive channels of one tensor, each rescaled, side by side."""
 
@@ -65,7 +65,7 @@ class GroupedConv2d(Fused):
     stage: OutputStage
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class NormalisingShift(Fused):
     """A left shift whose amount depends only on the value's own leading zeros."""
 
@@ -73,7 +73,7 @@ class NormalisingShift(Fused):
     """For 0 to 32 leading zeros."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class JointReduction(Fused):
     """The reduction `op` over neighbouring axes."""
 

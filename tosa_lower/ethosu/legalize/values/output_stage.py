@@ -1,6 +1,6 @@
 """The pointwise steps that the hardware applies to a result on its way to memory."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tosa_lower.base.arrays import Array
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.legalize.values.stored import Bounds, Stored, bounds_of, type_bounds, within
 from tosa_lower.ethosu.operations import Activation, Rounding, Scale
 from tosa_lower.rescale.scaling import apply_scaling
@@ -26,7 +27,7 @@ def _per_channel(values: ArrayLike) -> Array:
     return array if array.size == 1 or (array != array[0]).any() else array[:1]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class OutputStage:
     """Bias, scale, zero point, clamp and table, in that order. Arrays run along the last axis."""
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tosa_lower.base.arrays import Array, Shape
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.operations import Buffer, Hwc, View
 
 Bounds = tuple[int, int]
@@ -89,7 +90,7 @@ def _buffer_shape(shape: Shape) -> Hwc:
     return prod(rows), width, depth
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Stored:
     """Stands for the values in memory minus `zero_point`."""
 

@@ -3,10 +3,10 @@
 Moment 0 is before the first step, and the last moment is after the last step.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.blocks import ceil_div, round_up
 from tosa_lower.ethosu.operations import Buffer
@@ -19,7 +19,7 @@ _Touch = tuple[int, IndexRange]
 """A moment, and a range of elements."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Storage:
     """Row y and channel c of a buffer are stored as row `y % rows` and channel `c % depth`."""
 

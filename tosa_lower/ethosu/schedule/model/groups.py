@@ -4,9 +4,9 @@ A group runs one node whole, or several in turn for each slice of channels, or s
 for each stripe of rows, which is a cascade. Between groups every buffer is whole.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.operations import Buffer
 from tosa_lower.ethosu.schedule.goal import FrontierPoint
 
@@ -14,7 +14,7 @@ STEP_BYTES = 128
 """About the commands that switch from one operation to another."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Group:
     start: int
     stop: int

@@ -1,10 +1,10 @@
 """What the registers say about a kernel operation, apart from its addresses."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.ethosu.hw.kernel import FeatureMap, Hwc, Kernel, Kind, Rounding
 from tosa_lower.ethosu.hw.registers import IFM, IFM2, OFM, MapRegisters, Reg
 from tosa_lower.ethosu.hw.u55 import registers
@@ -57,7 +57,7 @@ class Shram(NamedTuple):
     ab_start: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class U55Settings(KernelSettings):
     kernel: Kernel
     ifm: Format

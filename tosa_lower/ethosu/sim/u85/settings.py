@@ -1,8 +1,8 @@
 """What the registers say about a kernel operation, apart from its addresses."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tosa_lower.base.frozen import frozen
 from tosa_lower.base.window import Sampling
 from tosa_lower.ethosu.hw.kernel import (
     AxisOrder,
@@ -59,7 +59,7 @@ class U85Output(NamedTuple):
     table_number: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class U85Settings(KernelSettings):
     kernel: Kernel
     ifm: Place | None
