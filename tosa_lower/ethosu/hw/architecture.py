@@ -11,7 +11,7 @@ from tosa_lower.ethosu.hw.kernel import Hwc, Kernel, Kind
 from tosa_lower.ethosu.hw.limits import ALIGNMENT
 from tosa_lower.ethosu.hw.memories import Memories, ReadBuffers
 from tosa_lower.ethosu.hw.registers import CommandSet
-from tosa_lower.ethosu.hw.traffic import Cost
+from tosa_lower.ethosu.hw.traffic import Cost, Pricing
 from tosa_lower.ethosu.hw.weights import compressed_bytes
 
 _PRODUCTS = ("u55", "u65", "u85")
@@ -131,7 +131,11 @@ class Architecture(ABC):
         """Every OFM block of a variant that is legal and worth pricing."""
 
     @abstractmethod
-    def kernel_cost(self, memories: Memories, kernel: Kernel, block: BlockShape) -> Cost: ...
+    def pricing(self, memories: Memories, kernel: Kernel, block: BlockShape) -> Pricing:
+        """The size of fast weights is fixed by this kernel's, since it sets the decoder's rate."""
+
+    def kernel_cost(self, memories: Memories, kernel: Kernel, block: BlockShape) -> Cost:
+        return self.pricing(memories, kernel, block)(kernel)
 
     @abstractmethod
     def slice_depth(self, kernel: Kernel) -> int:

@@ -6,6 +6,7 @@ data word follows, and the register's value is `parameter << 32 | data`.
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from tosa_lower.errors import Error
@@ -137,12 +138,16 @@ IFM, IFM2, OFM = (
 )
 
 
+_REMEMBERED_WORDS = 64
+
+
 class Fields:
     """The bit fields of a register. Each lists its bits, the least significant first."""
 
     def __init__(self, **bits: Sequence[int]) -> None:
         self._bits = bits
         self.mask = sum(1 << bit for field in bits.values() for bit in field)
+        self.unpack = lru_cache(_REMEMBERED_WORDS)(self._unpack)
 
     def pack(self, **values: int) -> int:
         """Fields not named are zero."""
@@ -155,7 +160,7 @@ class Fields:
                 word |= (value >> place & 1) << bit
         return word
 
-    def unpack(self, word: int) -> dict[str, int]:
+    def _unpack(self, word: int) -> Mapping[str, int]:
         return {
             name: sum((word >> bit & 1) << place for place, bit in enumerate(bits))
             for name, bits in self._bits.items()

@@ -4,9 +4,8 @@ The stages of the NPU overlap, so an operation takes as long as its slowest stag
 to fill and drain the pipeline. Unused lanes of a micro-block are paid for.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import product
 from math import inf, prod
 from typing import NamedTuple
 
@@ -54,62 +53,75 @@ def word_cycles(memories: Memories) -> float:
     return 4 / memories.constants.bytes_per_cycle
 
 
+Pricing = Callable[[Kernel], Cost]
+"""The cost of a kernel in given blocks, for any size and place of its weights and records."""
+
+
+class _Load:
+    """The cycles for which each stage, and each stream that limits itself, is busy."""
+
+    def __init__(self, stages: dict[str, Numbers], streams: dict[tuple[str, str], Numbers]) -> None:
+        self.stages, self.streams = dict(stages), dict(streams)
+
+    def add(self, memory: Memory, cycles: Numbers, stream: str, rate: float) -> None:
+        name = memory.name
+        self.stages[name] = self.stages[name] + cycles if name in self.stages else cycles
+        if rate < memory.bytes_per_cycle:
+            slowed = cycles * (memory.bytes_per_cycle / rate)
+            self.streams[name, stream] = self.streams.get((name, stream), 0) + slowed
+
+
 def overlap(
     memories: Memories,
+    shape: Hwc,
     used: BlockShape,
     computed: tuple[dict[str, Numbers], Numbers],
     write: Traffic | None,
     reads: Sequence[Traffic],
-    kernel: Kernel,
     buffers: ReadBuffers,
-) -> Cost:
+) -> Pricing:
     """`computed` is as `array_stages` gives it, and `used` the block cut down to the OFM."""
-    shape = kernel.ofm.shape
     down, across, deep = map(ceil_div, shape, used)
-    stages, computing = computed
-
-    streams: dict[tuple[str, str], Numbers] = {}
-
-    def occupy(memory: Memory, cycles: Numbers, stream: str, rate: float) -> None:
-        stages[memory.name] = stages.get(memory.name, 0) + cycles
-        if rate < memory.bytes_per_cycle:
-            key = memory.name, stream
-            streams[key] = streams.get(key, 0) + cycles * (memory.bytes_per_cycle / rate)
+    maps, computing, passes = _Load(computed[0], {}), computed[1], down * across
 
     # Traffic is that of whole blocks, scaled to the OFM's size.
     positions = shape[0] * shape[1] / (used.height * used.width)
     layers = shape[2] / used.depth
-    moving = wait = write_latency = 0
+    whole_blocks = positions * layers
+    moving = read_latency = write_latency = 0
     if write:
         moving, write_latency = write.cycles * positions * layers, write.memory.write_latency
-        occupy(write.memory, moving, "OFM", write.memory.write_rate)
+        maps.add(write.memory, moving, "OFM", write.memory.write_rate)
     for reader, cycles, sums_depth, is_operand in reads:
-        reading = cycles * (positions * (deep if sums_depth else layers))
+        reading = cycles * (positions * deep if sums_depth else whole_blocks)
         stream, buffer = ("operands", buffers.operands) if is_operand else ("IFM", buffers.ifm)
-        occupy(reader, reading, stream, reader.read_rate(buffer))
-        moving, wait = moving + reading, max(wait, reader.read_latency)
-    wait += write_latency
-    count = down * across * deep
-    stages["block latency"] = (wait * count + moving + computing) / _BLOCKS_IN_FLIGHT
-    weight_buffer = buffers.fast_weights if kernel.fast else buffers.weights
-    for stream, region, nbytes, buffer in (
-        ("weights", kernel.weight_region, kernel.weight_bytes, weight_buffer),
-        ("records", kernel.record_region, kernel.record_bytes, inf),
-    ):
-        if nbytes:
-            reader = memories.memory(region)
-            reading = nbytes * down * across / reader.bytes_per_cycle
-            occupy(reader, reading, stream, reader.read_rate(buffer))
-            wait = max(wait, reader.read_latency + write_latency)
-    if streams:
-        stages["one stream"] = reduce(np.maximum, streams.values())
-    record_latency = memories.memory(kernel.record_region).read_latency / RECORD_BYTES_IN_FLIGHT
-    stages["record latency"] = kernel.record_bytes * down * across * record_latency
-
+        maps.add(reader, reading, stream, reader.read_rate(buffer))
+        moving, read_latency = moving + reading, max(read_latency, reader.read_latency)
+    waiting = (read_latency + write_latency) * passes * deep
+    maps.stages["block latency"] = (waiting + moving + computing) / _BLOCKS_IN_FLIGHT
     # The first block's sums and the last block's output overlap nothing.
-    drain = np.minimum(stages["array"], stages["output stage"]) / (positions * layers)
-    latency = wait + PIPELINE_CYCLES
-    return Cost(reduce(np.maximum, stages.values(), computing + drain) + latency, latency, stages)
+    least = computing + np.minimum(maps.stages["array"], maps.stages["output stage"]) / whole_blocks
+
+    def cost(kernel: Kernel) -> Cost:
+        load, wait = _Load(maps.stages, maps.streams), read_latency
+        weight_buffer = buffers.fast_weights if kernel.fast else buffers.weights
+        for stream, region, nbytes, buffer in (
+            ("weights", kernel.weight_region, kernel.weight_bytes, weight_buffer),
+            ("records", kernel.record_region, kernel.record_bytes, inf),
+        ):
+            if nbytes:
+                reader = memories.memory(region)
+                reading = nbytes * passes / reader.bytes_per_cycle
+                load.add(reader, reading, stream, reader.read_rate(buffer))
+                wait = max(wait, reader.read_latency)
+        if load.streams:
+            load.stages["one stream"] = reduce(np.maximum, load.streams.values())
+        record_latency = memories.memory(kernel.record_region).read_latency / RECORD_BYTES_IN_FLIGHT
+        load.stages["record latency"] = kernel.record_bytes * record_latency * passes
+        latency = wait + write_latency + PIPELINE_CYCLES
+        return Cost(reduce(np.maximum, load.stages.values(), least) + latency, latency, load.stages)
+
+    return cost
 
 
 def array_stages(
@@ -125,16 +137,15 @@ def array_stages(
     The three times cover all channels: of a micro-block of `unit` pixels, a block and a pixel.
     """
     height, width, _ = shape
-    array = slowest = positions = 0
-    for (rows, down), (columns, across) in product(
-        _pieces(height, used.height), _pieces(width, used.width)
-    ):
-        count = down * across
-        sums = ceil_div(rows, unit[0]) * ceil_div(columns, unit[1]) * summing
-        array, positions = array + sums * count, positions + count
-        slowest = slowest + np.maximum(np.maximum(sums, decoding), rows * columns * output) * count
+    # Axes: the piece of the height, the piece of the width, and any of the candidates.
+    rows, down = np.array(_pieces(height, used.height)).swapaxes(0, 1)[:, :, None]
+    columns, across = np.array(_pieces(width, used.width)).swapaxes(0, 1)[:, None]
+    sums = ceil_div(rows, unit[0]) * (ceil_div(columns, unit[1]) * summing)
+    slowest = np.maximum(np.maximum(sums, decoding), rows * (columns * output))
+    count = down * across
+    array, busy, positions = np.add.reduce([sums * count, slowest * count, count], axis=(1, 2))
     stages = {"array": array, "weight decoder": decoding * positions}
-    return stages | {"output stage": output * height * width}, slowest
+    return stages | {"output stage": output * height * width}, busy
 
 
 def output_stage(shape: Hwc, output: float) -> tuple[dict[str, Numbers], Numbers]:

@@ -1,6 +1,6 @@
 """Reading the registers that all generations have: those of feature maps and of the window."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Registers(dict[int, int]):
         for code in codes:
             self.pop(code, None)
 
-    def fields(self, code: int) -> dict[str, int]:
+    def fields(self, code: int) -> Mapping[str, int]:
         return self._commands.fields[code].unpack(self[code])
 
     def number(self, code: int, signed: bool = True) -> int:

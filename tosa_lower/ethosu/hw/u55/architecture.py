@@ -7,7 +7,7 @@ from tosa_lower.ethosu.hw.u55.config import OutputRates, U55Config
 class EthosU55(U55Config):
     variants = weights.variants
     candidates = blocks.candidates
-    kernel_cost = cost.kernel_cost
+    pricing = cost.pricing
     slice_depth = blocks.slice_depth
     lanes = weights.lanes
     encode_weights = weights.encode

@@ -6,7 +6,7 @@ from tosa_lower.ethosu.hw import limits, traffic
 from tosa_lower.ethosu.hw.blocks import BlockShape, Numbers, ceil_div, round_up
 from tosa_lower.ethosu.hw.kernel import FeatureMap, Kernel, Kind
 from tosa_lower.ethosu.hw.memories import Memories, Memory
-from tosa_lower.ethosu.hw.traffic import Cost, Traffic
+from tosa_lower.ethosu.hw.traffic import Pricing, Traffic
 from tosa_lower.ethosu.hw.u55 import blocks, weights
 from tosa_lower.ethosu.hw.u55.config import U55Config
 from tosa_lower.ethosu.hw.weights import sub_kernel
@@ -17,9 +17,9 @@ _DECODE_CYCLES = 4
 """The weight decoder's time for one step, for each channel of the micro-block."""
 
 
-def kernel_cost(
+def pricing(
     architecture: U55Config, memories: Memories, kernel: Kernel, block: BlockShape
-) -> Cost:
+) -> Pricing:
     used = BlockShape(*map(np.minimum, block, kernel.ofm.shape))
     writer, reads = memories.memory(kernel.ofm.region), []
     write = Traffic(writer, _write_cycles(architecture, writer, kernel.ofm, used))
@@ -29,7 +29,7 @@ def kernel_cost(
         reads.append(Traffic(reader, cycles, kernel.kind.sums_depth))
     computed = _compute_cycles(architecture, kernel, used)
     return traffic.overlap(
-        memories, used, computed, write, reads, kernel, architecture.read_buffers
+        memories, kernel.ofm.shape, used, computed, write, reads, architecture.read_buffers
     )
 
 

@@ -10,7 +10,7 @@ class EthosU85(U85Config):
     bytes_per_weight = weights.bytes_per_weight
     variants = cost.variants
     candidates = blocks.candidates
-    kernel_cost = cost.kernel_cost
+    pricing = cost.pricing
     slice_depth = blocks.slice_depth
     lanes = weights.lanes
     encode_weights = weights.encode

@@ -15,7 +15,7 @@ from tosa_lower.ethosu.hw.blocks import BlockShape, ceil_div, round_up
 from tosa_lower.ethosu.hw.kernel import AxisOrder, FeatureMap, Kernel, Kind, Reverse
 from tosa_lower.ethosu.hw.limits import BRICK
 from tosa_lower.ethosu.hw.memories import Memories
-from tosa_lower.ethosu.hw.traffic import Cost, Traffic
+from tosa_lower.ethosu.hw.traffic import Cost, Pricing, Traffic
 from tosa_lower.ethosu.hw.u85 import blocks, weights
 from tosa_lower.ethosu.hw.u85.config import ElementRates, U85Config
 from tosa_lower.ethosu.hw.u85.weights import can_be_fast, is_sparse
@@ -36,9 +36,9 @@ _FAST_RATE, _PALETTE_RATE = 32, 64
 _HALF_RATE_TRANSPOSES = (AxisOrder.WHC, AxisOrder.WCH, AxisOrder.CWH)
 
 
-def kernel_cost(
+def pricing(
     architecture: U85Config, memories: Memories, kernel: Kernel, block: BlockShape
-) -> Cost:
+) -> Pricing:
     if any(kernel.split_axes):
         return _in_terms(architecture, memories, kernel, block)
     shape = kernel.ofm.shape
@@ -56,11 +56,11 @@ def kernel_cost(
     reads = _reads(memories, architecture, kernel, used, passes=sum(count for _, count in parts))
     return traffic.overlap(
         memories,
+        shape,
         used,
         computed,
         _write(memories, kernel, used),
         reads,
-        kernel,
         architecture.read_buffers,
     )
 
@@ -107,17 +107,23 @@ def _effort(architecture: U85Config, kernel: Kernel) -> tuple[float, int]:
 
 def _in_terms(
     architecture: U85Config, memories: Memories, kernel: Kernel, block: BlockShape
-) -> Cost:
+) -> Pricing:
     """Each block takes an operation for each term, of which only the last has an output."""
     term, count = kernel.term()
-    last = kernel_cost(architecture, memories, term, block)
-    other = kernel_cost(architecture, memories, term._replace(has_output=False), block)
+    of_last = pricing(architecture, memories, term, block)
+    of_other = pricing(architecture, memories, term._replace(has_output=False), block)
     operations = count * prod(map(ceil_div, kernel.ofm.shape, block))
-    stages = {
-        name: each + (count - 1) * other.stages.get(name, 0) for name, each in last.stages.items()
-    }
-    starting = operations * (_TERM_WORDS * traffic.word_cycles(memories) + last.latency / 2)
-    return Cost(last.cycles + (count - 1) * other.cycles + starting, last.latency, stages)
+
+    def cost(weighted: Kernel) -> Cost:
+        last, other = (each(weighted.term()[0]) for each in (of_last, of_other))
+        stages = {
+            name: each + (count - 1) * other.stages.get(name, 0)
+            for name, each in last.stages.items()
+        }
+        starting = operations * (_TERM_WORDS * traffic.word_cycles(memories) + last.latency / 2)
+        return Cost(last.cycles + (count - 1) * other.cycles + starting, last.latency, stages)
+
+    return cost
 
 
 def _array_cycles(kernel: Kernel, parts: list[tuple[int, int]]) -> float:

@@ -58,7 +58,7 @@ class Occupancy:
     def vacate(self, address: int, live_ranges: Iterable[LiveRange]) -> None:
         for start, stop, low, high in live_ranges:
             bits = self._bits(address + low, address + high)
-            self._used[start:stop] = [used & ~bits for used in self._used[start:stop]]
+            self._used[start:stop] = [(used | bits) ^ bits for used in self._used[start:stop]]
 
     def gaps(self, start: int, stop: int) -> list[int]:
         """The sizes of the ranges that stay free from start until stop."""
@@ -97,8 +97,7 @@ def _lowest_clear(bits: int) -> int:
 def _spread(bits: int, length: int) -> int:
     """Sets each bit from which a run of `length` cells would meet a set one."""
     covered = 1
-    while covered < length:
-        step = min(covered, length - covered)
-        bits |= bits >> step
-        covered += step
-    return bits
+    while 2 * covered < length:
+        bits |= bits >> covered
+        covered *= 2
+    return bits | bits >> length - covered

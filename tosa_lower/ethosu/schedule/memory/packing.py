@@ -11,7 +11,7 @@ from random import Random
 from typing import NamedTuple
 
 from tosa_lower.ethosu.operations import Buffer
-from tosa_lower.ethosu.schedule.memory.occupancy import Occupancy
+from tosa_lower.ethosu.schedule.memory.occupancy import LiveRange, Occupancy
 from tosa_lower.ethosu.schedule.memory.storage import Storage
 
 _CLOSE_ENOUGH = 1.004
@@ -59,20 +59,34 @@ def pack(
     for low, high in stacked:
         if low in by_buffer and high in by_buffer:
             beneath.setdefault(by_buffer[high], []).append(by_buffer[low])
-    fits = []
+    fits, (live_ranges, epochs) = [], _by_epoch(storages)
     for priority in _PRIORITIES:
-        fits.append(_Packer(Occupancy(moments, ceiling), beneath, fixed))
+        fits.append(_Packer(Occupancy(epochs, ceiling), live_ranges, beneath, fixed))
         fits[-1].place(sorted(storages, key=priority))
         if not fits[-1].excess(storages):
             return fits[-1].packing()
     return min(fits, key=lambda packer: packer.excess(storages)).repaired()
 
 
+def _by_epoch(storages: Sequence[Storage]) -> tuple[dict[Storage, list[LiveRange]], int]:
+    """The live ranges on a clock that ticks only when one starts or stops, and its ticks."""
+    changes = {moment for each in storages for live in each.live_ranges for moment in live[:2]}
+    epochs = {moment: epoch for epoch, moment in enumerate(sorted(changes))}
+    return {
+        each: [LiveRange(epochs[start], epochs[stop], *at) for start, stop, *at in each.live_ranges]
+        for each in storages
+    }, len(epochs)
+
+
 class _Packer:
     def __init__(
-        self, space: Occupancy, beneath: dict[Storage, list[Storage]], fixed: Mapping[Storage, int]
+        self,
+        space: Occupancy,
+        live_ranges: Mapping[Storage, Sequence[LiveRange]],
+        beneath: dict[Storage, list[Storage]],
+        fixed: Mapping[Storage, int],
     ) -> None:
-        self._space, self._beneath = space, beneath
+        self._space, self._live_ranges, self._beneath = space, live_ranges, beneath
         self._addresses: dict[Storage, int] = {}
         self._random, self._fixed = Random(0), fixed
         for storage, address in fixed.items():
@@ -97,7 +111,7 @@ class _Packer:
         are_high = {each: self._random.random() < share_high for each in unplaced}
         for storage, is_high in are_high.items():
             find = self._space.highest if is_high else self._space.lowest
-            address = find(storage.live_ranges)
+            address = find(self._live_ranges[storage])
             allowed -= self._excess_at(storage, address)
             if allowed < 0:
                 return False
@@ -141,12 +155,12 @@ class _Packer:
 
     def _put(self, storage: Storage, address: int) -> None:
         self._addresses[storage] = address
-        self._space.occupy(address, storage.live_ranges)
+        self._space.occupy(address, self._live_ranges[storage])
 
     def _remove(self, storages: list[Storage]) -> dict[Storage, int]:
         removed = {storage: self._addresses.pop(storage) for storage in storages}
         for storage, address in removed.items():
-            self._space.vacate(address, storage.live_ranges)
+            self._space.vacate(address, self._live_ranges[storage])
         return removed
 
     def _end(self, storage: Storage) -> int:

@@ -1,6 +1,6 @@
 """Block choices and the cycles they cost, remembered by shape."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import cache
 from itertools import starmap
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _BLOCK_WEIGHT = 2
 """Among blocks that are about as fast, these favour less traffic and fewer blocks."""
 
 
-class WeightResidency(Enum):
+class WeightResidency(IntEnum):
     FLASH = auto()
     RECORDS = auto()
     """Only the records are copied for each step: their reader is the one that latency starves."""
@@ -95,9 +95,8 @@ class CostModel:
         self.starves_records = (
             target.constants.read_rate(traffic.RECORD_BYTES_IN_FLIGHT) < self.flash_rate
         )
-        self._candidates: dict[Kernel, BlockShape] = {}
-        self._scores: dict[Kernel, tuple[BlockShape, Array, Array]] = {}
-        self._choices: dict[tuple[Kernel, int, int], BlockChoice] = {}
+        self._candidates, self._scores = cache(self._list_candidates), cache(self._score)
+        self._choices, self.with_weights = cache(self._choose), cache(self._with_weights)
         self._bytes_per_weight: dict[object, float] = {}
         self.terms, self._variants = cache(terms_of), cache(self.architecture.variants)
         self._lanes = cache(self.architecture.lanes)
@@ -107,7 +106,7 @@ class CostModel:
 
     def best(self, kernel: Kernel, most_depth: int = 0) -> BlockChoice:
         """The fastest block, if need be among those up to a depth."""
-        return self._choose(kernel, 0, most_depth)
+        return self._choices(kernel, 0, most_depth)
 
     def best_at_depth(self, kernel: Kernel, depth: int) -> BlockChoice:
         """The fastest block that reads weights in the order of blocks of that depth."""
@@ -115,36 +114,34 @@ class CostModel:
             return self.best(kernel)
         unit = kernel.micro_block[2] * self.architecture.cores
         depth = min(depth, blocks.round_up(kernel.ofm.shape[2], unit))
-        return self._choose(kernel, depth, depth)
+        return self._choices(kernel, depth, depth)
 
     def _choose(self, kernel: Kernel, least_depth: int, most_depth: int) -> BlockChoice:
-        key = (kernel, least_depth, most_depth)
-        if key not in self._choices:
-            if kernel not in self._scores:
-                self._scores[kernel] = self._score(kernel)
-            candidates, cycles, scores = self._scores[kernel]
-            if most_depth:
-                allowed = (least_depth <= candidates.depth) & (candidates.depth <= most_depth)
-                if not allowed.any():  # The micro-block is deeper, so the slice is one block.
-                    allowed = candidates.depth == candidates.depth.min()
-                scores = np.where(allowed, scores, np.inf)
-            index = int(scores.argmin())
-            self._choices[key] = BlockChoice(candidates.pick(index), float(cycles[index]))
-        return self._choices[key]
+        candidates, cycles, scores = self._scores(kernel)
+        index = int(scores.argmin())
+        if most_depth and not least_depth <= candidates.depth[index] <= most_depth:
+            allowed = (least_depth <= candidates.depth) & (candidates.depth <= most_depth)
+            if not allowed.any():  # The micro-block is deeper, so the slice is one block.
+                allowed = candidates.depth == candidates.depth.min()
+            index = int(np.where(allowed, scores, np.inf).argmin())
+        return BlockChoice(candidates.pick(index), float(cycles[index]))
 
     def _score(self, kernel: Kernel) -> tuple[BlockShape, Array, Array]:
-        bare = kernel._replace(weight_bytes=0, record_bytes=0, weight_region=0, record_region=0)
-        if bare not in self._candidates:
-            self._candidates[bare] = self.architecture.candidates(bare)
-        candidates = self._candidates[bare]
-        cycles, _, stages = self.architecture.kernel_cost(self.target, kernel, candidates)
-        count = weight_passes(kernel, candidates) * blocks.ceil_div(
-            kernel.ofm.shape[2], candidates.depth
+        nbytes = kernel.weight_bytes if kernel.fast else 0
+        candidates, cost, block_charge = self._candidates(
+            kernel._replace(weight_bytes=nbytes, record_bytes=0, weight_region=0, record_region=0)
         )
-        scores = cycles + _TRAFFIC_WEIGHT * sum(stages.values()) + _BLOCK_WEIGHT * count
-        return candidates, cycles, scores
+        cycles, _, stages = cost(kernel)
+        return candidates, cycles, cycles + _TRAFFIC_WEIGHT * sum(stages.values()) + block_charge
 
-    def with_weights(
+    def _list_candidates(self, bare: Kernel) -> tuple[BlockShape, traffic.Pricing, Array]:
+        """What does not depend on where the weights lie."""
+        candidates = self.architecture.candidates(bare)
+        layers = blocks.ceil_div(bare.ofm.shape[2], candidates.depth)
+        block_charge = _BLOCK_WEIGHT * weight_passes(bare, candidates) * layers
+        return candidates, self.architecture.pricing(self.target, bare, candidates), block_charge
+
+    def _with_weights(
         self, kernel: Kernel, operation: Operation, residency: WeightResidency
     ) -> Kernel:
         """The kernel with the estimated size of its share of the weights."""
@@ -173,6 +170,7 @@ class CostModel:
             count = operation.weights[0].size * kernel.ofm.shape[2]
             self._bytes_per_weight[self._encoding_key(kernel, operation)] += (excess + 1) / count
             self._loads.clear()
+            self.with_weights.cache_clear()
 
     def _encoding_key(self, kernel: Kernel, operation: Convolution) -> object:
         return id(operation.weights), self._lanes(kernel), kernel.fast

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 from math import prod
 from typing import TypeVar
 
@@ -22,7 +22,7 @@ _SHORT_ROW = 64
 """Bytes. Memory moves a shorter row of an elementwise operation in the time of a longer one."""
 
 
-class Orientation(Enum):
+class Orientation(IntEnum):
     NATURAL = auto()
     FLAT = auto()
     """All pixels in one row."""

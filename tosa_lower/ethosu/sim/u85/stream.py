@@ -1,6 +1,6 @@
 """From registers to the operations they start, and the rules that tie one operation to the next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -217,7 +217,7 @@ def dma(regs: Registers, position: int) -> DmaStep:
     RESERVED.require(dimensions <= 3, "a DMA of four dimensions")
     RESERVED.require(not (source["indexed"] and destination["indexed"]), "two indexed sides")
 
-    def side(fields: dict[str, int], name: str) -> tuple[ByteRange, tuple[int, int]]:
+    def side(fields: Mapping[str, int], name: str) -> tuple[ByteRange, tuple[int, int]]:
         region = fields["tables"] << 8 | fields["region"]
         plane = regs.number(U85Reg[f"{name}_STRIDE1"]) if dimensions == 3 else 0
         row = regs.number(U85Reg[f"{name}_STRIDE0"]) if dimensions > 1 or fields["indexed"] else 0
