@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(1_000_000)
     if arguments is None:  # the process ends with the command, so nothing needs collecting then
         atexit.register(gc.freeze)
+        # numpy's idle threads would otherwise spin for the first tenth of a second.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     try:
         with process.unwinding_on_signals(), process.held_output(), files.recording_inputs():
             return int(import_module(f"{__name__}.{command}").main(words))

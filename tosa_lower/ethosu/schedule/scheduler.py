@@ -33,6 +33,8 @@ _HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
 _FEW_HEIGHTS = (1, 2, 4, 8, 16, 32, 128, 1024)
 _TALL_HEIGHTS = (8, 16, 32, 128, 1024)
 """Thinner stripes always cost more cycles than `performance` will pay."""
+_SMALL_MAPS = 96 * 1024
+"""`performance` stripes nothing to get below this, which spares small networks the search."""
 _BUDGETS = 48
 """Planned at once, in geometric steps. More give a finer frontier, in wider arrays."""
 _MOST_MISFITS = 12
@@ -123,7 +125,7 @@ class Scheduler:
 
     @cached_property
     def _tall(self) -> Planner:
-        return self._planner(self._ports, 0, _TALL_HEIGHTS)
+        return self._planner(self._ports, _SMALL_MAPS, _TALL_HEIGHTS)
 
     def _fast(self, shares_arena: bool) -> Draft:
         planner = self._tall
