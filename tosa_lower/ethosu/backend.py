@@ -89,10 +89,10 @@ def compile_network(
         scheduled = scheduled.among(goal.kept, goal.addresses)
     planned = streaming.with_input_copy(scheduled, goal.streamed) if goal.streamed else scheduled
     search = Scheduler(planned, target, progress)
-    first = search.draft(goal)
-    schedules = [finish(first, progress)]
+    first, most_sram = search.draft(goal), search.most_sram(goal)
+    schedules = [finish(first, most_sram, progress)]
     others = list(rivals(search, goal, first, schedules[0].point))
-    schedules += [finish(draft, progress) for draft in others]
+    schedules += [finish(draft, most_sram, progress) for draft in others]
     results = [(each, _program(scheduled, each, target, bool(goal.streamed))) for each in schedules]
     if others:
         results.sort(key=lambda each: (timeline.estimate(each[1], target).cycles, each[0].point))

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 
 from tosa_lower.base.progress import Progress
+from tosa_lower.ethosu.hw.kernel import Kernel
 from tosa_lower.ethosu.hw.program import Region
 from tosa_lower.ethosu.hw.registers import TABLE_REGION
-from tosa_lower.ethosu.operations import ComputedConvolution, RowGather
+from tosa_lower.ethosu.operations import ComputedConvolution, Operation, RowGather
 from tosa_lower.ethosu.schedule.draft import Draft
 from tosa_lower.ethosu.schedule.model.costs import WeightResidency
 from tosa_lower.ethosu.schedule.result import (
@@ -30,15 +31,15 @@ _SETBACK = 1.02
 A lower figure recovers smaller losses, and encodes some weights twice more often."""
 
 
-def finish(draft: Draft, progress: Progress | None) -> Schedule:
-    encoder = Encoder(draft.costs.architecture)
+def finish(draft: Draft, most_sram: float, progress: Progress | None) -> Schedule:
+    """Weights that are larger than estimated may take the draft's budget up to `most_sram`."""
+    costs, encoder = draft.costs, Encoder(draft.costs.architecture)
     encoded = _Encoded(draft, encoder, progress)
-    if encoded.lost_a_copy() and encoded.staging.cycles > draft.point.cycles * _SETBACK:
-        for task, encoding in zip(draft.tasks, encoded.encodings, strict=True):
-            draft.costs.correct(task.kernel, task.operation, encoding.nbytes)
-        again = _Encoded(
-            Draft(draft.memory_plan, draft.costs, draft.budget, draft.kept), encoder, None
-        )
+    is_set_back = encoded.lost_a_copy() and encoded.staging.cycles > draft.point.cycles * _SETBACK
+    if is_set_back or costs.graph.is_tiny:
+        costs.correct(encoded.real_sizes())
+        budget = max(draft.budget, min(draft.budget + encoded.excess(), most_sram))
+        again = _Encoded(Draft(draft.memory_plan, costs, int(budget), draft.kept), encoder, None)
         encoded = min(encoded, again, key=lambda each: each.staging.cycles)
     return encoded.schedule()
 
@@ -53,6 +54,16 @@ class _Encoded:
         """Whether weights that were meant for SRAM found no room."""
         launches = (event for event in self.staging.events if isinstance(event, Launch))
         return any(self._draft.tasks[each.task].copy and not each.copy for each in launches)
+
+    def real_sizes(self) -> Iterator[tuple[Kernel, Operation, int]]:
+        for task, encoding in zip(self._draft.tasks, self.encodings, strict=True):
+            yield task.kernel, task.operation, encoding.nbytes
+
+    def excess(self) -> int:
+        """The bytes by which the copies of weights are larger than estimated."""
+        sizes = zip(self._draft.tasks, self.encodings, self._draft.sizes, strict=True)
+        copies = {task.copy: real.nbytes - estimate for task, real, estimate in sizes if task.copy}
+        return sum(max(each, 0) for each in copies.values())
 
     def schedule(self) -> Schedule:
         memory_plan, point = self._draft.memory_plan, self._draft.point_of(self.staging)

@@ -45,6 +45,7 @@ def _cycles(sram_exponent: float) -> Callable[[FrontierPoint, float], float]:
 
 FEWEST_CYCLES = Objective(_cycles(sram_exponent=0.015), most_drafts=4, most_tasks=150)
 """Twice the SRAM must save 1% of the cycles."""
+FEWEST_CYCLES_OF_ALL = FEWEST_CYCLES._replace(most_tasks=1000)
 WITHIN_LIMIT = Objective(_cycles(sram_exponent=0.001), most_drafts=8, most_tasks=1000)
 """The SRAM is there to be used, so it only breaks ties."""
 WITHIN_CACHE = WITHIN_LIMIT._replace(most_drafts=3, most_tasks=400)

@@ -1,8 +1,8 @@
 """Further drafts, for when the scheduler's own forecast cannot pick the fastest.
 
 The forecast knows neither how long commands take to fetch nor which waits drain the pipeline.
-That matters in streams of many short operations, above all those of recurrent networks, so the
-backend finishes each of these drafts and times its stream.
+That matters in tiny networks and in streams of many short operations, above all those of
+recurrent networks, so the backend finishes each of these drafts and times its stream.
 """
 
 import sys
@@ -24,7 +24,7 @@ _CLIFF = 1.25
 """A schedule this much slower than its draft had weights that just missed their room in SRAM."""
 _LATENCY_SHARE = 0.25
 """Operations are short if starting them takes more than this share of the cycles."""
-_RECURRING_SHARE = 0.5
+_RECURRING_SHARE = 0.4
 """A network is recurrent if more than this share of its weight traffic has been fetched before."""
 _ENCODING_MARGIN = 1.1
 """Encoded weights may be this much larger than estimated."""
@@ -46,12 +46,15 @@ def rivals(search: Scheduler, goal: Goal, first: Draft, finished: FrontierPoint)
     traffic = sum(costs.load(node).whole for node in costs.graph.nodes)
     again = sum(costs.load(node).whole for nodes in sharers for node in nodes[1:])
     is_recurrent = again > _RECURRING_SHARE * traffic
-    if not (is_recurrent or len(first.tasks) * costs.latency > _LATENCY_SHARE * first.point.cycles):
+    has_short_operations = len(first.tasks) * costs.latency > _LATENCY_SHARE * first.point.cycles
+    if not (is_recurrent or has_short_operations or costs.graph.is_tiny):
         return
     with suppress(DoesNotFit):
         yield search.draft(replace(goal, optimise="size"))
-    if not (is_recurrent and costs.staging_pays):
+    if not ((is_recurrent or costs.graph.is_tiny) and costs.staging_pays):
         return
+    if costs.graph.is_tiny:  # Its first fetch hides behind nothing, so none at all may be faster.
+        yield Draft(first.memory_plan, costs, first.memory_plan.sram.nbytes)
     limit = min((each for each in search.sram_limits(goal) if each is not None), default=None)
     if limit is None:  # `first` may have slices that save SRAM only as long as weights are slow.
         yield (first := search.draft(replace(goal, sram=sys.maxsize)))

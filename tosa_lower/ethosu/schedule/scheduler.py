@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import chain, islice
+from math import inf
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from tosa_lower.ethosu.schedule.model.groups import Plan
 from tosa_lower.ethosu.schedule.objectives import (
     CRAWL,
     FEWEST_CYCLES,
+    FEWEST_CYCLES_OF_ALL,
     WITHIN_CACHE,
     WITHIN_LIMIT,
     Objective,
@@ -88,6 +90,13 @@ class Scheduler:
         )
         return limit, wish
 
+    def most_sram(self, goal: Goal) -> float:
+        """What weights may raise a draft's budget to, when they are larger than estimated."""
+        if goal.optimise == "size" or goal.shares_arena:
+            return 0
+        given = (each for each in self.sram_limits(goal) if each is not None)
+        return min((each - each % limits.ALIGNMENT for each in given), default=inf)
+
     def _draft(self, goal: Goal) -> Draft:
         limit, wish = self.sram_limits(goal)
         if goal.optimise == "size" and _may_fit(self._thorough, limit):
@@ -133,9 +142,11 @@ class Scheduler:
             return self._unlimited(planner, planner.unstriped(), FEWEST_CYCLES)
         best = self._unlimited(planner, planner.most(), FEWEST_CYCLES)
         # A plan does not count the latency of its transfers, which more room makes fewer.
-        budgets = (best.budget * gain for gain in _MORE_ROOM if best.budget * gain < planner.most())
+        # Nor does it know how well the weights pack, so room is offered beyond its `most`.
+        budgets = sorted({min(best.budget * gain, 2 * planner.most()) for gain in _MORE_ROOM})
         roomier = (Draft(best.memory_plan, self._costs, budget) for budget in budgets)
-        return FEWEST_CYCLES.best(chain([best], roomier)) or best
+        drafts = chain([best], roomier)
+        return (FEWEST_CYCLES_OF_ALL if self._graph.is_tiny else FEWEST_CYCLES).best(drafts) or best
 
     def _small(self, penalty: float = 1) -> Draft:
         planner = self._thorough

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 from tosa_lower.base.arrays import Array, Shape
@@ -90,9 +91,16 @@ def cycles(target: Target, decomposition: Decomposition, kernel: Filter) -> floa
         outputs, _, _, inputs = kernel.weights.shape
         ys, xs = ({tile.taps for tile in tiling} for tiling in tilings)
         weights = sum(map(len, ys)) * sum(map(len, xs)) * inputs
-        nbytes = outputs * (weights + len(ys) * len(xs) * RECORD_BYTES)
-        total += nbytes / target.constants.bytes_per_cycle
+        streams = prod(map(_weight_sets, tilings))
+        nbytes = outputs * (weights + streams * RECORD_BYTES)
+        total += nbytes / target.constants.bytes_per_cycle + streams * target.constants.read_latency
     return total
+
+
+def _weight_sets(tiling: AxisTiling) -> int:
+    """Along one axis. A tap that has an operation of its own also has its own weights."""
+    sets = {tile.taps: len(tile.taps) if tile.takes_kept_sums else 1 for tile in tiling}
+    return sum(sets.values())
 
 
 def _share_inside(tile: AxisTile) -> float:

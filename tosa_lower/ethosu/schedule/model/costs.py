@@ -1,5 +1,6 @@
 """Block choices and the cycles they cost, remembered by shape."""
 
+from collections.abc import Iterable
 from enum import IntEnum, auto
 from functools import cache
 from itertools import starmap
@@ -161,16 +162,23 @@ class CostModel:
     def load_bytes(self, kernel: Kernel, operation: Operation) -> int:
         if operation.records is None:
             return 0
-        return self._weight_bytes(kernel, operation) + self.architecture.record_bytes(kernel)
+        npu, (_, terms) = self.architecture, kernel.term()
+        own = npu.record_bytes(kernel) * terms + npu.stream_overhead * (terms - 1)
+        return self._weight_bytes(kernel, operation) + own
 
-    def correct(self, kernel: Kernel, operation: Operation, nbytes: int) -> None:
-        """Learns from the real size of a kernel's weights and records."""
-        excess = nbytes - self.load_bytes(kernel, operation)
-        if isinstance(operation, Convolution) and excess > 0:
-            count = operation.weights[0].size * kernel.ofm.shape[2]
-            self._bytes_per_weight[self._encoding_key(kernel, operation)] += (excess + 1) / count
-            self._loads.clear()
-            self.with_weights.cache_clear()
+    def correct(self, real_sizes: Iterable[tuple[Kernel, Operation, int]]) -> None:
+        """Learns from the bytes that the weights and records of some kernels really take."""
+        found: dict[object, float] = {}
+        for kernel, operation, nbytes in real_sizes:
+            if isinstance(operation, Convolution):
+                key = self._encoding_key(kernel, operation)
+                excess = nbytes - self.load_bytes(kernel, operation)
+                count = operation.weights[0].size * kernel.ofm.shape[2]
+                needed = self._bytes_per_weight[key] + (excess + 1) / count
+                found[key] = max(found.get(key, 0), needed)
+        self._bytes_per_weight.update(found)
+        self._loads.clear()
+        self.with_weights.cache_clear()
 
     def _encoding_key(self, kernel: Kernel, operation: Convolution) -> object:
         return id(operation.weights), self._lanes(kernel), kernel.fast

@@ -23,6 +23,8 @@ _BRICK_WASTE = 1 / 8
 """Bricks move faster than NHWC, but not enough to pay for more unused channels than this."""
 MOST_PLANES = 32
 """Each plane that is freed row by row has live ranges of its own, which take time to pack."""
+_FEW_NODES = 4
+"""Among so few, the errors of a forecast do not average out, and further drafts take no time."""
 _LARGEST_RING_UNIT = 16
 """Rows. A ring that grows in larger steps saves little."""
 
@@ -40,6 +42,7 @@ class ScheduleGraph:
         nodes = gather(network.operations)
         overwritten = _overwritten(network, nodes)
         self.nodes = order.best_order(nodes, self.inputs, self.outputs, overwritten, self.placed)
+        self.is_tiny = len(self.nodes) <= _FEW_NODES
         self.earliest_starts = order.earliest_starts(self.nodes, overwritten)
         self.lifetimes = order.find_lifetimes(self.nodes, self.inputs, self.outputs)
         self.views: dict[Buffer, list[View]] = {buffer: [] for buffer in self.lifetimes}

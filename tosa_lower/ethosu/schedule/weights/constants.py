@@ -16,6 +16,8 @@ from tosa_lower.ethosu.operations import Convolution
 from tosa_lower.ethosu.schedule.result import WeightRange, WeightStreams
 from tosa_lower.ethosu.schedule.weights.tasks import KernelTask, encoding_key
 
+_FEW_RECORD_BYTES = 320
+"""So few are stored again before new weights, which saves their copy a second DMA."""
 _MOST_THREADS = 8
 """More would encode sooner, but each can take 200 MB."""
 
@@ -101,23 +103,29 @@ class Constants:
     """Holds equal bytes once."""
 
     def __init__(self) -> None:
+        self._data = bytearray()
         self._spans: dict[bytes, WeightRange] = {}
-        self._size = 0
         self._arrays: dict[int, WeightRange] = {}
+        self._pairs: dict[EncodedWeights, tuple[WeightRange, WeightRange]] = {}
 
     def to_bytes(self) -> bytes:
-        return b"".join(self._spans)
+        return bytes(self._data)
 
-    def add(self, data: bytes) -> WeightRange:
+    def add(self, data: bytes, again: bool = False) -> WeightRange:
         data += bytes(-len(data) % limits.ALIGNMENT)
-        if data not in self._spans:
-            self._spans[data] = WeightRange(self._size, len(data))
-            self._size += len(data)
+        if again or data not in self._spans:
+            self._spans[data] = WeightRange(len(self._data), len(data))
+            self._data += data
         return self._spans[data]
 
     def add_weights(self, encoding: EncodedWeights) -> tuple[WeightRange, WeightRange]:
         """The weights follow the records, unless one of them is held already."""
-        return self.add(b"".join(encoding.records)), self.add(b"".join(encoding.weights))
+        if encoding not in self._pairs:
+            records, weights = b"".join(encoding.records), b"".join(encoding.weights)
+            are_new = bool(weights) and weights not in self._spans
+            again = are_new and len(records) <= _FEW_RECORD_BYTES
+            self._pairs[encoding] = self.add(records, again), self.add(weights)
+        return self._pairs[encoding]
 
     def add_array(self, data: Array) -> WeightRange:
         """The caller keeps the array alive."""

@@ -15,6 +15,8 @@ _DEPTHS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 """Channels in a slice. A finer choice would fill gaps more closely, for more compile time."""
 _SLICE_BYTES = 80
 """The commands that one more slice takes."""
+_SLICE_CYCLES = 60
+"""What one more operation costs, even if it overlaps its neighbours."""
 _MOST_WEIGHTS = 1 << 21
 """In one stream. The codec takes about 100 bytes of memory for each."""
 _CROWDING = 0.5
@@ -158,4 +160,4 @@ def _streaming(
         cycles = max(computing + one_fetch, fetching)
     else:
         cycles = max(computing, fetching) + _CROWDING * one_fetch * nbytes / free
-    return _Streaming(cycles + count * uses * _SLICE_BYTES / 4, depth, block.depth, nbytes)
+    return _Streaming(cycles + count * uses * _SLICE_CYCLES, depth, block.depth, nbytes)
