@@ -6,6 +6,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as litert
 from flatbuffers import Builder
 
+import tosa_lower
+from support.linked_programs import doubling_net
 from support.streams import altered
 from tosa_lower.base.ports import Port
 from tosa_lower.ethosu.hw.program import CommandStream, Placement, Program
@@ -90,3 +92,10 @@ def vela_output(plain_tflite, tmp_path_factory):
         return made[options]
 
     return vela_output
+
+
+@pytest.fixture(scope="session")
+def stream():
+    """t1 = t0 + t0"""
+    net, _ = doubling_net()
+    return tosa_lower.compile(net.to_bytes(), "ethos-u55-128").program.stream
