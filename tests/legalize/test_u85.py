@@ -169,8 +169,8 @@ def test_each_channel_of_32_bit_sums_gets_its_own_scale():
 )
 def test_long_strides_and_dilations_keep_their_sums(geometry):
     b = Blocks()
-    depth = 1 if "depthwise" in geometry else 64
-    y = b.layer(b.variable((1, 27, 27, 64)), depth, (3, 3), zero_point=-7, **geometry)
+    depth, size = (1, 59) if "depthwise" in geometry else (64, 27)
+    y = b.layer(b.variable((1, size, size, 64)), depth, (3, 3), zero_point=-7, **geometry)
     assert len(kinds(b, y)) == 1
 
 

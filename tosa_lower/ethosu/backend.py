@@ -28,7 +28,7 @@ from tosa_lower.ethosu.schedule.goal import DoesNotFit, FrontierPoint, Goal
 from tosa_lower.ethosu.schedule.model.chains import chained
 from tosa_lower.ethosu.schedule.model.sequences import rows_to_columns
 from tosa_lower.ethosu.schedule.result import Allocation, KernelCommand, Schedule
-from tosa_lower.ethosu.schedule.rivals import rivals
+from tosa_lower.ethosu.schedule.rivals import rank, rivals
 from tosa_lower.ethosu.schedule.scheduler import Scheduler
 from tosa_lower.ethosu.sim import timeline
 from tosa_lower.ethosu.state import StatefulBlock, StateSlot
@@ -94,9 +94,12 @@ def compile_network(
     others = list(rivals(search, goal, first, schedules[0].point))
     schedules += [finish(draft, most_sram, progress) for draft in others]
     results = [(each, _program(scheduled, each, target, bool(goal.streamed))) for each in schedules]
-    if others:
-        results.sort(key=lambda each: (timeline.estimate(each[1], target).cycles, each[0].point))
-    schedule, program = results[0]
+
+    def timed_rank(result: tuple[Schedule, Program]) -> float:
+        cycles = timeline.estimate(result[1], target).cycles
+        return rank(goal, result[0].point._replace(cycles=cycles))
+
+    schedule, program = min(results, key=timed_rank) if others else results[0]
     if goal.streamed:
         schedule = streaming.with_npu_numbering(schedule)
     originals = dict(zip(scheduled.operations, network.operations, strict=True))

@@ -18,6 +18,7 @@ from tosa_lower.ethosu.schedule.draft import Draft
 from tosa_lower.ethosu.schedule.goal import DoesNotFit, FrontierPoint, Goal
 from tosa_lower.ethosu.schedule.model.costs import CostModel
 from tosa_lower.ethosu.schedule.model.nodes import ScheduleNode
+from tosa_lower.ethosu.schedule.objectives import FEWEST_CYCLES, WITHIN_LIMIT
 from tosa_lower.ethosu.schedule.scheduler import Scheduler
 
 _CLIFF = 1.25
@@ -56,10 +57,17 @@ def rivals(search: Scheduler, goal: Goal, first: Draft, finished: FrontierPoint)
     if costs.graph.is_tiny:  # Its first fetch hides behind nothing, so none at all may be faster.
         yield Draft(first.memory_plan, costs, first.memory_plan.sram.nbytes)
     limit = min((each for each in search.sram_limits(goal) if each is not None), default=None)
-    if limit is None:  # `first` may have slices that save SRAM only as long as weights are slow.
-        yield (first := search.draft(replace(goal, sram=sys.maxsize)))
+    if goal.sram is None:  # `first` may have slices that pay only as long as weights are slow.
+        most = sys.maxsize if limit is None else limit + goal.taken_bytes
+        with suppress(DoesNotFit):
+            yield (first := search.draft(replace(goal, sram=most)))
     if draft := _keeping(first, sharers, limit):
         yield draft
+
+
+def rank(goal: Goal, timed: FrontierPoint) -> float:
+    """Of a finished stream. The lowest wins."""
+    return (FEWEST_CYCLES if goal.sram is None else WITHIN_LIMIT).score(timed, 0)
 
 
 def _sharers(costs: CostModel) -> list[list[ScheduleNode]]:
