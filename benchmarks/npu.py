@@ -1,7 +1,7 @@
 """SRAM, estimated cycles and flash, ours over Vela's.
 
     python benchmarks/npu.py SHARED [--target T] [--system-config S] [--memory-mode M]
-                             [--only REGEX] [--plot FILE.svg]
+                             [--only REGEX] [--least] [--plot FILE.svg]
 
 SHARED holds `models/`, `patterns/`, `transformers/` and `executorch/`, each with a
 `manifest.json`. Every stream of ours is first run on the simulator and compared with the TOSA
@@ -47,13 +47,16 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def compare(cases: Sequence[Case], target: Target, cache: Path) -> list[tuple[Contender, Showing]]:
+def compare(
+    cases: Sequence[Case], target: Target, cache: Path, least: bool
+) -> list[tuple[Contender, Showing]]:
     print_row(*HEADINGS)
     print_row("---", *["--:"] * (len(HEADINGS) - 1))
     rows, contests = {}, []
     for case in cases:
         ours = Contender(case, target)
-        small, vela = ours.figures(optimise="size"), ours.rival(cache)
+        small = ours.figures(sram=ours.least_sram()) if least else ours.figures(optimise="size")
+        vela = ours.rival(cache)
         if vela is None:
             print_row(case.name, "refused", f"{small.sram:,}", *[""] * 6)
             continue
@@ -77,6 +80,7 @@ def main() -> None:
     parser.add_argument("--system-config", help="default: the target's own")
     parser.add_argument("--memory-mode", default="Shared_Sram")
     parser.add_argument("--only", default="", help="a regular expression for the models' names")
+    parser.add_argument("--least", action="store_true", help="the least --sram, in place of size")
     parser.add_argument("--plot", type=Path, help="where to draw the models' frontiers")
     parser.add_argument("--cache", type=Path, default=npu_vela.CACHE, help="for Vela's results")
     given = parser.parse_args()
@@ -89,7 +93,7 @@ def main() -> None:
         (Case(make.__name__, make()) for make in npu_generated.NETWORKS),
     )
     chosen = [[case for case in suite if re.search(given.only, case.name)] for suite in suites]
-    contests = [compare(cases, target, given.cache) for cases in chosen if cases]
+    contests = [compare(cases, target, given.cache, given.least) for cases in chosen if cases]
     if given.plot:
         import npu_plot
 

@@ -12,6 +12,7 @@ from npu_vela import Figures, Showing, showing
 
 import tosa_lower
 from tosa_lower.boardtest.behaviours import Behaviour, behaviours
+from tosa_lower.ethosu.backend import DoesNotFit
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.pipeline.running import random_inputs
 
@@ -58,6 +59,13 @@ class Contender:
                 sys.exit(f"{self.case.name} with {goal}: output '{name}' is not the reference's")
         self.behaviours |= behaviours(compiled.program)
         return Figures.of(compiled.program, target)
+
+    def least_sram(self) -> int:
+        """The least `--sram` that compiles, as a refusal gives it."""
+        try:
+            return self.figures(sram=1).sram
+        except DoesNotFit as misfit:
+            return misfit.least
 
     def rival(self, cache: Path) -> Showing | None:
         return showing(self.sources(), self._target, cache, len(self.lowered.outputs))
