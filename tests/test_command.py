@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -254,3 +255,8 @@ def test_unsigned_pixels_are_not_taken_for_a_signed_inputs_bits():
     assert command("model.onnx", "-o", "m.npz", *TARGET).status == 0
     outcome = command("run", "m.npz", "--inputs", "pixels.npy", "-o", "out.npz")
     assert outcome.status == 2 and "cannot hold these uint8" in outcome.err
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert command("--version").out == f"tosa-lower {project['version']}\n"

@@ -1,7 +1,7 @@
 """Files that a release wrote still open, whole. Each release that changes a format adds a folder.
 
-The expected results are onnxruntime's, and for the generated graphs in `doubtful` the TOSA
-reference model's.
+The expected results are onnxruntime's for 0.1.0, the TOSA reference model's for the generated
+graphs in its `doubtful`, and LiteRT's for 0.2.0.
 """
 
 from pathlib import Path
@@ -14,41 +14,52 @@ from tosa_lower import Port
 from tosa_lower.ethosu import sim
 from tosa_lower.export import programs
 
-RELEASES = sorted((Path(__file__).parent / "released").iterdir())
+RELEASED = Path(__file__).parent / "released"
+FIRST = RELEASED / "0.1.0"
+LATER_FILES = sorted(path for path in RELEASED.glob("0.2.0/*") if len(path.suffixes) == 1)
 NHWC = (0, 2, 3, 1)
-
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
 @pytest.mark.parametrize("name", ["model.tosa", "program.npz", "program.tflite"])
-def test_it_runs(release, name, tmp_path):
+def test_it_runs(name, tmp_path):
     results = tmp_path / "out.npz"
-    outcome = command("run", release / name, "--inputs", release / "inputs.npz", "-o", results)
+    outcome = command("run", FIRST / name, "--inputs", FIRST / "inputs.npz", "-o", results)
     assert outcome.status == 0
-    expected = np.load(release / "expected.npz")["scores"]
+    expected = np.load(FIRST / "expected.npz")["scores"]
     np.testing.assert_array_equal(np.load(results)["scores"], expected)
 
 
 @pytest.mark.parametrize("name", ["program.npz", "program.tflite"])
-def test_its_ports_are_described(release, name):
-    program = programs.from_bytes((release / name).read_bytes(), name)
+def test_its_ports_are_described(name):
+    program = programs.from_bytes((FIRST / name).read_bytes(), name)
     assert [placed.port for placed in (*program.inputs, *program.outputs)] == [
         Port("image:0", (1, 6, 5, 3), "uint8", 2**-8, 0, NHWC),
         Port("scores", (1, 4, 3, 4), "int8", float(np.float32(0.0213)), 3, NHWC),
     ]
 
 
-def test_programs_that_break_only_precautions_run_with_a_warning(release, tmp_path):
-    samples = sorted((release / "doubtful").glob("*.inputs.npz"))
-    assert samples or release.name != "0.1.0"
+def run_as_expected(path, folder):
+    inputs, expected = (path.with_suffix(f".{side}.npz") for side in ("inputs", "expected"))
+    outcome = command("run", path, "--inputs", inputs, "-o", folder / "out.npz")
+    assert outcome.status == 0
+    results = np.load(folder / "out.npz").values()
+    for found, wanted in zip(results, np.load(expected).values(), strict=True):
+        np.testing.assert_array_equal(found, wanted, path.name)
+    return outcome
+
+
+@pytest.mark.parametrize("path", LATER_FILES, ids=lambda path: path.name)
+def test_state_cpu_operators_u85_and_cop2_run(path, tmp_path):
+    assert "warning" not in run_as_expected(path, tmp_path).err
+
+
+def test_programs_that_break_only_precautions_run_with_a_warning(tmp_path):
+    samples = sorted((FIRST / "doubtful").glob("*.inputs.npz"))
+    assert samples
     for inputs in samples:
-        path, results = Path(str(inputs).replace(".inputs.", ".")), tmp_path / "out.npz"
-        outcome = command("run", path, "--inputs", inputs, "-o", results)
-        assert outcome.status == 0
+        path = Path(str(inputs).replace(".inputs.", "."))
+        outcome = run_as_expected(path, tmp_path)
         assert "warning" in outcome.err and "Compile it again" in outcome.err
-        expected = np.load(path.with_suffix(".expected.npz"))
-        for found, wanted in zip(np.load(results).values(), expected.values(), strict=True):
-            np.testing.assert_array_equal(found, wanted, path.name)
         program = programs.from_bytes(path.read_bytes(), path.name)
         with pytest.warns(sim.DoubtfulStream):
             sim.run(program, list(np.load(inputs).values()))

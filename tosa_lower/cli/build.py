@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         "tosa-lower",
-        usage="tosa-lower MODEL -o OUT [options]\n       tosa-lower SUBCOMMAND ...",
+        usage="tosa-lower MODEL -o OUT [options]\n"
+        "       tosa-lower SUBCOMMAND ...\n"
+        "       tosa-lower --version",
         description="Lowers a network to TOSA 1.0, or compiles it for an Arm Ethos-U NPU.",
         epilog="subcommands:\n" + "\n".join(f"  {k:13}{v}" for k, v in SUBCOMMANDS.items()),
         formatter_class=RawDescriptionHelpFormatter,
@@ -44,6 +46,11 @@ def _parser() -> ArgumentParser:
 
 
 def main(words: list[str]) -> int:
+    if "--version" in words:
+        from importlib.metadata import version
+
+        print(f"tosa-lower {version('tosa-lower')}")
+        return 0
     given = _parser().parse_args(words)
     _check_outputs(given)
     result: Lowered | Compiled
