@@ -11,6 +11,7 @@ import pytest
 import tosa_lower
 import tosa_lower.vela
 from support.command import command
+from support.cpu_models import INT8, conv
 from support.tflite_models import Net, run_litert
 from tosa_lower.ethosu import sim
 from tosa_lower.ethosu.hw import payload
@@ -122,6 +123,30 @@ def test_the_memory_figures_are_the_programs():
 def test_an_arena_cache_size_that_cannot_be_met_is_only_a_target():
     outcome = command("vela", "my.net.tflite", "--arena-cache-size", 64)
     assert outcome.status == 0 and "over the arena_cache_size of 64" in outcome.out
+
+
+@pytest.mark.parametrize("suffix", [".tflite", ".tosa"])
+def test_the_arena_fits_firmware_that_was_sized_for_velas(suffix):
+    """Its last layers' weights could be fetched far ahead, into SRAM that nobody has offered."""
+    net, shape = Net(), [1, 32, 32, 16]
+    x = net.input(INT8, shape)
+    for depth in (32, 32, 32):
+        x, shape = conv(net, x, shape, depth), [*shape[:3], depth]
+    x, shape = net.op("SLICE", [x, [0] * 4, [1, 2, 2, 32]], INT8, shape=[1, 2, 2, 32]), [1, 2, 2]
+    for inputs in (32, 128, 128):
+        x = conv(net, x, [*shape, inputs], 128)
+    Path("my.net.tflite").write_bytes(net.to_bytes())
+    tosa_lower.lower("my.net.tflite").save("my.net.tosa")
+    system = "--config Arm/vela.ini --system-config Ethos_U55_High_End_Embedded"
+    options = f"--accelerator-config ethos-u55-128 {system} --memory-mode Shared_Sram"
+    velas = program(both(options)[1]).arena_bytes
+
+    def ours(*more):
+        words = (*options.split(), "--output-format=raw", *more)
+        assert command("vela", f"my.net{suffix}", *words).status == 0
+        return program(Path("output")).arena_bytes
+
+    assert ours() <= velas < ours("--arena-cache-size", 1 << 21)
 
 
 def test_tuning_options_are_named_as_having_no_effect():

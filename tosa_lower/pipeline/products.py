@@ -26,6 +26,8 @@ def compile_model(
 ) -> Compiled:
     """A refusal comes with advice."""
     recipe = model if isinstance(model, Recipe) else model.recipe
+    if recipe and recipe.io == "model":  # It replaces a program whose arena is sized already.
+        goal = replace(goal, is_frugal=True)
     job = _Job(target, goal, backend, stream_input, progress)
     if recipe is None:
         assert isinstance(model, Lowered)

@@ -20,8 +20,8 @@ class Goal:
     """What lies in that SRAM beside the arena, such as state, each with its bytes."""
     streamed: str | None = None
     """The input that firmware supplies in bands of rows."""
-    shares_arena: bool = False
-    """Whether CPU kernels work in the same arena, which `performance` then enlarges less."""
+    is_frugal: bool = False
+    """Whether `performance` keeps to about the SRAM that Vela takes, where nothing sets a size."""
     kept: tuple[Port, ...] = ()
     """Tensors in the arena that must outlast the stream, be they its inputs or not."""
     addresses: Mapping[str, int] = field(default_factory=dict)

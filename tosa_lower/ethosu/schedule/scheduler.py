@@ -82,6 +82,8 @@ class Scheduler:
 
     def sram_limits(self, goal: Goal) -> tuple[int | None, int | None]:
         """The bytes of SRAM that a schedule may take, and those that it should keep within."""
+        if self._is_frugal(goal):
+            return None, self._frugal_bytes()
         dedicated = self._target.arena_cache_size if self._target.dedicated_sram else None
         limit = min((each for each in (goal.sram, dedicated) if each is not None), default=None)
         limit, wish = (
@@ -92,17 +94,28 @@ class Scheduler:
 
     def most_sram(self, goal: Goal) -> float:
         """What weights may raise a draft's budget to, when they are larger than estimated."""
-        if goal.optimise == "size" or goal.shares_arena:
+        if goal.optimise == "size":
             return 0
         given = (each for each in self.sram_limits(goal) if each is not None)
         return min((each - each % limits.ALIGNMENT for each in given), default=inf)
 
+    def _is_frugal(self, goal: Goal) -> bool:
+        has_size = goal.sram is not None or self._target.arena_cache_size is not None
+        is_open = goal.optimise == "performance" and not (has_size or self._target.dedicated_sram)
+        return goal.is_frugal and is_open
+
+    def _frugal_bytes(self) -> int:
+        peak = self._tall.unstriped()
+        return peak if peak >= _ROOMY_MAPS else self._tall.buffered()
+
     def _draft(self, goal: Goal) -> Draft:
+        if self._is_frugal(goal):
+            return self._unlimited(self._tall, self._frugal_bytes(), FEWEST_CYCLES)
         limit, wish = self.sram_limits(goal)
         if goal.optimise == "size" and _may_fit(self._thorough, limit):
             draft = self._small()
         elif goal.optimise != "size" and goal.sram is None and _may_fit(self._tall, limit):
-            draft = self._fast(goal.shares_arena)
+            draft = self._fast()
         else:
             return self._within(limit or 0, goal.sram is None)
         if limit is None:
@@ -136,10 +149,8 @@ class Scheduler:
     def _tall(self) -> Planner:
         return self._planner(self._ports, _SMALL_MAPS, _TALL_HEIGHTS)
 
-    def _fast(self, shares_arena: bool) -> Draft:
+    def _fast(self) -> Draft:
         planner = self._tall
-        if shares_arena and planner.unstriped() >= _ROOMY_MAPS:
-            return self._unlimited(planner, planner.unstriped(), FEWEST_CYCLES)
         best = self._unlimited(planner, planner.most(), FEWEST_CYCLES)
         # A plan does not count the latency of its transfers, which more room makes fewer.
         # Nor does it know how well the weights pack, so room is offered beyond its `most`.

@@ -89,7 +89,7 @@ class Linker:
             addresses = {port.name: at for port, at in arena.fixed(time).items()}
             own = replace(
                 goal,
-                shares_arena=self._in_sram,
+                is_frugal=True,
                 kept=tuple(arena.outlasting(time)),
                 addresses=addresses,
             )

@@ -56,6 +56,11 @@ class Planner:
         """The feature maps' peak when each node runs whole."""
         return int(max((each.memory for each in self._candidates.wholes), default=self._cuts[0]))
 
+    def buffered(self) -> int:
+        """That peak, with each node's weights passing through a double buffer."""
+        needs = (each.memory + each.double_buffer for each in self._candidates.wholes)
+        return int(max(needs, default=self._cuts[0]))
+
     def most(self) -> int:
         """A budget beyond which nothing is gained."""
         return self.unstriped() + int(sum(each.weights for each in self._candidates.wholes))
