@@ -141,7 +141,7 @@ class Blocks(BlockBuilder):
     def gather(self, x, indices):
         return self.op("GATHER", [x, indices], (*indices.shape, x.shape[2]))
 
-    def check(self, *outputs, target=None, optimise="performance"):
+    def check(self, *outputs, target=None, optimise="performance", memory_mode=None):
         """Returns the NPU operations, once their program has matched the reference model.
 
         Without a target they are those of the Ethos-U55-128, and some Ethos-U85 is checked too.
@@ -151,7 +151,8 @@ class Blocks(BlockBuilder):
         wanted = run_reference(serialize(block), self.feeds)
         for name in [target] if target else [self.random.choice(U85_NAMES), "ethos-u55-128"]:
             network = network_of(block, name)
-            compiled = backend.compile_network(network, load_target(name), backend.Goal(optimise))
+            system = load_target(name, memory_mode=memory_mode)
+            compiled = backend.compile_network(network, system, backend.Goal(optimise))
             results = sim.Simulator(compiled.program, strict=True).run(self.feeds)
             for got, expected in zip(results, wanted, strict=True):
                 np.testing.assert_array_equal(got.reshape(expected.shape), expected, name)

@@ -1,6 +1,7 @@
 """One NPU configuration, as legalisation, scheduling, emission and the simulator ask about it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from enum import Enum, auto
 from typing import ClassVar, NamedTuple
 
@@ -144,6 +145,10 @@ class Architecture(ABC):
     @abstractmethod
     def lanes(self, kernel: Kernel) -> int:
         """The weights that one output channel takes in a stream, with the zeros of unused lanes."""
+
+    @abstractmethod
+    def weight_form(self, kernel: Kernel) -> Hashable:
+        """Equal for kernels that can read one stream of weights, in blocks of one depth."""
 
     @abstractmethod
     def encode_weights(self, kernel: Kernel, weights: Array, block_depth: int) -> tuple[bytes, ...]:

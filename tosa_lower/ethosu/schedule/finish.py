@@ -114,6 +114,7 @@ class _Encoded:
                 places[0] = self._sram, copy.address
                 if task.residency is not WeightResidency.RECORDS:
                     places[1] = self._sram, copy.address + records.nbytes
+            assert not copy or self.encodings[copy.users[0]].weights == encoding.weights
             streams = encoding.streams(*places)
             if isinstance(task.operation, ComputedConvolution):
                 streams = self._with_written_weights(streams, task.operation)

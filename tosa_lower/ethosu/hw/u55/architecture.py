@@ -10,6 +10,7 @@ class EthosU55(U55Config):
     pricing = cost.pricing
     slice_depth = blocks.slice_depth
     lanes = weights.lanes
+    weight_form = weights.form
     encode_weights = weights.encode
     record_bytes = weights.record_bytes
     pack_records = weights.pack_records

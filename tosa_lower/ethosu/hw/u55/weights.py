@@ -1,5 +1,6 @@
 """Weight streams and scale records. Weights are [outputs, height, width, inputs]."""
 
+from collections.abc import Hashable
 from math import prod
 
 import numpy as np
@@ -40,6 +41,10 @@ def variants(architecture: U55Config, kernel: Kernel) -> list[Kernel]:
         return [kernel]
     traversals = (kernel._replace(part_kernel=each) for each in (False, True))
     return [min(traversals, key=lambda each: lanes(architecture, each))]
+
+
+def form(architecture: U55Config, kernel: Kernel) -> Hashable:
+    return kernel.kind, kernel.part_kernel, kernel.ifm.itemsize, sub_kernel(kernel)
 
 
 def encode(

@@ -13,6 +13,7 @@ class EthosU85(U85Config):
     pricing = cost.pricing
     slice_depth = blocks.slice_depth
     lanes = weights.lanes
+    weight_form = weights.form
     encode_weights = weights.encode
     record_bytes = records.record_bytes
     pack_records = records.pack

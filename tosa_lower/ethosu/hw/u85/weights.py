@@ -1,5 +1,6 @@
 """The order of weights in a stream, and its two encodings. Weights are [outputs, y, x, inputs]."""
 
+from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
@@ -152,6 +153,10 @@ def can_be_fast(weights: Array) -> bool:
     """Whether the fast format holds these, beside the zeros of unused lanes."""
     span = max(int(weights.max()), 0) - min(int(weights.min()), 0)
     return span < 256
+
+
+def form(architecture: U85Config, kernel: Kernel) -> Hashable:
+    return order_of(architecture, kernel), kernel.fast, kernel.sparse
 
 
 def encode(

@@ -14,7 +14,7 @@ from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.architecture import Architecture
 from tosa_lower.ethosu.operations import Convolution
 from tosa_lower.ethosu.schedule.result import WeightRange, WeightStreams
-from tosa_lower.ethosu.schedule.weights.tasks import KernelTask, encoding_key
+from tosa_lower.ethosu.schedule.weights.tasks import KernelTask
 
 _FEW_RECORD_BYTES = 320
 """So few are stored again before new weights, which saves their copy a second DMA."""
@@ -59,11 +59,10 @@ class Encoder:
         self, tasks: Sequence[KernelTask], progress: Progress | None
     ) -> list[EncodedWeights]:
         """Empty for a task without records."""
-        keys = list(map(encoding_key, tasks))
         wanted = {
-            key: task
-            for key, task in zip(keys, tasks, strict=True)
-            if isinstance(task.operation, Convolution) and key not in self._encoded
+            task.encoding: task
+            for task in tasks
+            if isinstance(task.operation, Convolution) and task.encoding not in self._encoded
         }
         # The largest go first, so that no thread is left with one at the end.
         wanted = dict(sorted(wanted.items(), key=lambda entry: -_weights_of(entry[1]).size))
@@ -76,13 +75,13 @@ class Encoder:
                     progress(done, len(wanted))
         finally:
             pool.shutdown(cancel_futures=True)
-        return list(map(self._with_records, tasks, keys))
+        return list(map(self._with_records, tasks))
 
     def _encode(self, task: KernelTask) -> tuple[bytes, ...]:
         return self._architecture.encode_weights(task.kernel, _weights_of(task), task.block.depth)
 
-    def _with_records(self, task: KernelTask, key: object) -> EncodedWeights:
-        records, kernel = task.operation.records, task.kernel
+    def _with_records(self, task: KernelTask) -> EncodedWeights:
+        records, kernel, key = task.operation.records, task.kernel, task.encoding
         if records is None:
             return EncodedWeights()
         if (entry := (key, records, kernel.wide_accumulator)) not in self._encodings:

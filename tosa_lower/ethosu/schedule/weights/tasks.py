@@ -35,6 +35,8 @@ class KernelTask(NamedTuple):
     block: BlockShape
     moment: int
     residency: WeightResidency
+    encoding: Hashable
+    """Equal for tasks that take the same weights in the same order."""
     copy: Hashable | None
     """Equal for tasks that read one copy of their weights in SRAM. None leaves them in flash."""
 
@@ -55,7 +57,6 @@ class _Place(NamedTuple):
 
 
 _ALONE = _Place(True, True)
-_NO_MAP = FeatureMap((0, 0, 0))
 
 
 def make_tasks(
@@ -100,7 +101,7 @@ class _GroupTasks:
         kept: Collection[ScheduleNode],
     ) -> None:
         self._memory_plan, self._costs, self._group, self._steps = memory_plan, costs, group, steps
-        self._kernels: dict[object, tuple[Kernel, BlockShape]] = {}
+        self._kernels: dict[object, tuple[Kernel, BlockShape, Hashable]] = {}
         """Most stripes of an operation differ only in their addresses and padding."""
         nodes = memory_plan.graph.nodes
         members = nodes[group.start : group.stop]
@@ -207,7 +208,7 @@ class _GroupTasks:
         if not orientations.suits(orientation, tile, maps):
             orientation = Orientation.NATURAL
         layouts = list(map(_feature_map, maps))
-        key = (operation, tile.sampling, orientation, division.variant, part, place, *layouts)
+        key = (tile[:2], tile.sampling, orientation, division.variant, part, place, *layouts)
         if key not in self._kernels:
             kernel = tiles.kernel_of(costs.architecture, tile, layouts)
             kernel = orientation.kernel(kernel).like(division.variant)
@@ -215,33 +216,37 @@ class _GroupTasks:
                 start = kernel.start if place.first else Start.KEEP
                 kernel = kernel._replace(start=start, has_output=place.last)
             weighted = costs.with_weights(kernel, operation, part.residency)
-            self._kernels[key] = kernel, costs.best_at_depth(weighted, part.block_depth).block
+            block = costs.best_at_depth(weighted, part.block_depth).block
+            encoding = _encoding(costs, tile, kernel, block, orientation)
+            self._kernels[key] = kernel, block, encoding
+        kernel, block, encoding = self._kernels[key]
+        # Operations with the same weights may still need them in other orders, as for strides.
+        copy = encoding if part.residency is WeightResidency.KEPT else copy and (copy, encoding)
         ofm, *reads = orientations.oriented(orientation, tile, maps)
-        task = KernelTask(
+        return KernelTask(
             operation,
             tile.channels,
             ofm,
             tuple(reads),
             orientation.padding(tile.padding),
             orientation is Orientation.TRANSPOSED,
-            *self._kernels[key],
+            kernel,
+            block,
             moment,
             part.residency,
+            encoding,
             copy,
         )
-        is_kept = part.residency is WeightResidency.KEPT
-        return task._replace(copy=encoding_key(task)) if is_kept else task
 
 
-def encoding_key(task: KernelTask) -> object:
-    """Equal for tasks that take the same weights in the same order."""
-    operation, kernel = task.operation, task.kernel
-    if operation.records is None:
-        return None
-    tensor = operation.weights if isinstance(operation, Convolution) else None
-    ifm = _NO_MAP._replace(itemsize=kernel.ifm.itemsize)
-    order = Kernel(kernel.kind, ifm, _NO_MAP, None, kernel.size, kernel.stride, kernel.dilation)
-    return id(tensor), task.channels, task.transposed, task.block.depth, order.like(kernel)
+def _encoding(
+    costs: CostModel, tile: OperationTile, kernel: Kernel, block: BlockShape, turn: Orientation
+) -> Hashable:
+    operation = tile.operation
+    if not isinstance(operation, Convolution):
+        return tile.channels, kernel.micro_block
+    order = turn is Orientation.TRANSPOSED, block.depth, costs.architecture.weight_form(kernel)
+    return id(operation.weights), tile.channels, order
 
 
 def _pixels(operation: Operation) -> int:
