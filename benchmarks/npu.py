@@ -88,6 +88,7 @@ def main() -> None:
     suites = (
         listed(given.shared / "models"),
         listed(given.shared / "patterns", "dilation_"),
+        (Case(f"sparse/{name}", graph) for name, graph in npu_generated.sparse_layers()),
         listed(given.shared / "transformers"),
         exported(given.shared / "executorch"),
         (Case(make.__name__, make()) for make in npu_generated.NETWORKS),

@@ -1,6 +1,6 @@
 """Networks of other families than the shared models, with random weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -21,11 +21,14 @@ class _Net:
         kernel: int | tuple[int, int] = 1,
         stride: int | tuple[int, int] = 1,
         groups: int = 1,
+        dilation: int = 1,
     ) -> Tensor:
         shape = (depth, *np.broadcast_to(kernel, 2), x.shape[3] // groups)
         values = self._rng.normal(0, 30, shape).clip(-127, 127).astype(np.int8)
         weights = self.b.weights(values, 1.4 / (30 * np.sqrt(values[0].size)))
-        y = self.b.conv2d(x, weights, stride=stride, padding="same", groups=groups)
+        y = self.b.conv2d(
+            x, weights, stride=stride, padding="same", groups=groups, dilation=dilation
+        )
         return self.b.quantize(self.b.relu(y), _ACTIVATIONS)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
@@ -108,6 +111,15 @@ def tower(blocks: int) -> Graph:
     for _ in range(blocks):
         x = net.add(x, net.conv(net.conv(net.conv(x, 64), 64, 3, groups=64), 16))
     return net.classify(x)
+
+
+def sparse_layers() -> Iterator[tuple[str, Graph]]:
+    """Lone 3x3 convolutions with dilation 7 and stride 2, named by their sizes."""
+    shapes = (32, 32, 32), (33, 16, 16), (40, 8, 8), (64, 16, 32), (33, 64, 0)
+    for size, inputs, outputs in shapes:
+        net = _Net(size, size, inputs)
+        y = net.conv(net.input, outputs or inputs, 3, 2, 1 if outputs else inputs, dilation=7)
+        yield f"{size}x{size}x{inputs}_{outputs or 'depthwise'}", net.b.finish({"y": y})
 
 
 NETWORKS: tuple[Callable[[], Graph], ...] = (plain, fire, dense, pyramid, denoiser, waveform)
