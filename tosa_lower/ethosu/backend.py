@@ -30,6 +30,7 @@ from tosa_lower.ethosu.schedule.model.sequences import rows_to_columns
 from tosa_lower.ethosu.schedule.result import Allocation, KernelCommand, Schedule
 from tosa_lower.ethosu.schedule.rivals import rank, rivals
 from tosa_lower.ethosu.schedule.scheduler import Scheduler
+from tosa_lower.ethosu.schedule.weights.constants import Encoder
 from tosa_lower.ethosu.sim import timeline
 from tosa_lower.ethosu.state import StatefulBlock, StateSlot
 from tosa_lower.tosa.ir import Block
@@ -90,9 +91,10 @@ def compile_network(
     planned = streaming.with_input_copy(scheduled, goal.streamed) if goal.streamed else scheduled
     search = Scheduler(planned, target, progress)
     first, most_sram = search.draft(goal), search.most_sram(goal)
-    schedules = [finish(first, most_sram, progress)]
+    encoder = Encoder(target.architecture)
+    schedules = [finish(first, encoder, most_sram, progress)]
     others = list(rivals(search, goal, first, schedules[0].point))
-    schedules += [finish(draft, most_sram, progress) for draft in others]
+    schedules += [finish(draft, encoder, most_sram, progress) for draft in others]
     results = [(each, _program(scheduled, each, target, bool(goal.streamed))) for each in schedules]
 
     def timed_rank(result: tuple[Schedule, Program]) -> float:

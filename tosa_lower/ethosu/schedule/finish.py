@@ -31,10 +31,9 @@ _SETBACK = 1.02
 A lower figure recovers smaller losses, and encodes some weights twice more often."""
 
 
-def finish(draft: Draft, most_sram: float, progress: Progress | None) -> Schedule:
+def finish(draft: Draft, encoder: Encoder, most_sram: float, progress: Progress | None) -> Schedule:
     """Weights that are larger than estimated may take the draft's budget up to `most_sram`."""
-    costs, encoder = draft.costs, Encoder(draft.costs.architecture)
-    encoded = _Encoded(draft, encoder, progress)
+    costs, encoded = draft.costs, _Encoded(draft, encoder, progress)
     is_set_back = encoded.lost_a_copy() and encoded.staging.cycles > draft.point.cycles * _SETBACK
     if is_set_back or costs.graph.is_tiny:
         costs.correct(encoded.real_sizes())

@@ -11,6 +11,7 @@ from tosa_lower.ethosu.network import Network
 from tosa_lower.ethosu.operations import (
     Buffer,
     ComputedConvolution,
+    Convolution,
     InputCopy,
     Operation,
     RowGather,
@@ -23,8 +24,8 @@ _BRICK_WASTE = 1 / 8
 """Bricks move faster than NHWC, but not enough to pay for more unused channels than this."""
 MOST_PLANES = 32
 """Each plane that is freed row by row has live ranges of its own, which take time to pack."""
-_FEW_NODES = 4
-"""Among so few, the errors of a forecast do not average out, and further drafts take no time."""
+_FEW_NODES, _FEW_OPERATIONS, _FEW_ELEMENTS = 4, 100, 1 << 19
+"""Among so few, the errors of a forecast do not average out, and further drafts are quick."""
 _LARGEST_RING_UNIT = 16
 """Rows. A ring that grows in larger steps saves little."""
 
@@ -42,7 +43,7 @@ class ScheduleGraph:
         nodes = gather(network.operations)
         overwritten = _overwritten(network, nodes)
         self.nodes = order.best_order(nodes, self.inputs, self.outputs, overwritten, self.placed)
-        self.is_tiny = len(self.nodes) <= _FEW_NODES
+        self.is_tiny = len(nodes) <= _FEW_NODES and _is_light(network)
         self.earliest_starts = order.earliest_starts(self.nodes, overwritten)
         self.lifetimes = order.find_lifetimes(self.nodes, self.inputs, self.outputs)
         self.views: dict[Buffer, list[View]] = {buffer: [] for buffer in self.lifetimes}
@@ -153,6 +154,15 @@ class ScheduleGraph:
         else:
             alike = a.nbytes == b.nbytes
         return alike and a.itemsize == b.itemsize and a is not b
+
+
+def _is_light(network: Network) -> bool:
+    operations = network.operations
+    maps = {view.buffer for each in operations for view in (each.ofm, *each.reads)}
+    arrays = (each.weights for each in operations if isinstance(each, Convolution))
+    weights = {id(each): each.size for each in arrays}
+    elements = sum(each.size for each in maps) + sum(weights.values())
+    return len(operations) <= _FEW_OPERATIONS and elements <= _FEW_ELEMENTS
 
 
 def _overwritten(network: Network, nodes: list[ScheduleNode]) -> order.Needs:
