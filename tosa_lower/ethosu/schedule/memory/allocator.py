@@ -93,6 +93,7 @@ class MemoryPlan:
         c %= storage.depth
         row_bytes = self.graph.row_bytes(buffer, storage.depth)
         if bricks:
+            assert view.shape[1] == 1 or view.strides[1] == column, "bricks have no stride across"
             stride_x = limits.BRICK * itemsize
             stride_c = stride_x * buffer.shape[1]
             if storage.planar:

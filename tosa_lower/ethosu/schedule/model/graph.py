@@ -6,7 +6,7 @@ from math import lcm
 
 from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.blocks import round_up
-from tosa_lower.ethosu.hw.kernel import Kind
+from tosa_lower.ethosu.hw.kernel import Kind, is_too_sparse
 from tosa_lower.ethosu.network import Network
 from tosa_lower.ethosu.operations import (
     Buffer,
@@ -177,11 +177,13 @@ def _overwritten(network: Network, nodes: list[ScheduleNode]) -> order.Needs:
 
 
 def _nhwc_views(operation: Operation) -> list[View]:
-    """Bricks have no stride across, which a long stride needs, and a column that runs as a row."""
+    """Bricks have no stride across, which a split stride needs, and a column that runs as a row."""
     height, width, _ = operation.ofm.shape
     if operation.kind is Kind.MATMUL and height > width == 1:
         return [operation.ifm, operation.ofm, *operation.reads[operation.first_operand :]]
-    is_strided = window_of(operation).stride[1] > limits.STRIDE
+    window = window_of(operation)
+    # Where each tap is an operation of its own, it reads every `stride`th column.
+    is_strided = window.stride[1] > 1 and is_too_sparse(window.stride[1], window.dilation[1])
     return [operation.ifm] if operation.kind is Kind.REDUCE_SUM or is_strided else []
 
 
