@@ -1,4 +1,4 @@
-"""Convolutions that run as phases or tap by tap. `check` holds each program to the reference model."""
+"""Convolutions that run as phases or tap by tap, held to the reference model by `check`."""
 
 import os
 from random import Random
