@@ -24,6 +24,17 @@ def test_a_region_runs_on_the_npu_bit_for_bit(name):
     np.testing.assert_array_equal(got, wanted)
 
 
+@pytest.mark.parametrize("target", [None, "ethos-u55-128"])
+@pytest.mark.parametrize("zero_point", [0, 65535])
+def test_a_rounded_input_and_a_short_multiplier_do_not_add_up_to_two_steps(zero_point, target):
+    """The zero point puts every result near the end of 16 bits, where a multiplier loses most."""
+    net, rng = Net(), np.random.default_rng(0)
+    x = net.op("MatMul", data(net, 256, 1), net.weights(np.int8([[127]]), 0.01))
+    gains = net.weights(np.full((1, 400), 110, np.int8), rng.uniform(0.0083, 0.0086, 400), axis=1)
+    y = net.q(net.op("MatMul", x, gains), 0.00045, zero_point, "uint16")
+    assert is_integer(net.check(y, steps=1, target=target))
+
+
 @pytest.mark.parametrize("op", ["GroupNormalization", "RMSNormalization"])
 def test_newer_normalisations_are_integer(op):
     net, gain = Net(23), np.linspace(-1, 2, 6, dtype=np.float32)

@@ -27,6 +27,8 @@ _SIXTEEN_BIT_INPUT = (
     layers.Softmax,
     layers.Weighted,
 )
+_SHORT_MULTIPLIER = (layers.Affine, layers.AveragePool2d, layers.Resize, layers.Weighted)
+"""From 16 bits to 16 these take a RESCALE of int48, whose multiplier can cost a whole step."""
 _UNBOUNDED = Estimate(-math.inf, math.inf)
 
 
@@ -114,6 +116,8 @@ class _Regions:
         final = self._rounded_to(node.output)
         exact = final and not any(known.error for known in inputs) and _is_exact_alone(node, data)
         result = _UNBOUNDED if exact else estimate(node, inputs)
+        if result and result.error and final and _spends_a_step(node, data[0], final):
+            final = None  # The Quantize node rounds a 32-bit result instead.
         if result and not (final or inputs[0].error) and (grid := _grid_of_sum(node, data[0])):
             y = self._twins[node.output] = node.output.quantized(grid)
             self._estimates[node.output] = result._replace(error=0.0)
@@ -186,7 +190,7 @@ class _Regions:
 
     def _define(self, y: Tensor, known: Estimate, quantization: Quantization) -> Tensor:
         # A step for a 16-bit table; a few for the rescales around 32-bit arithmetic.
-        steps = 0 if self._rounded_to(y) else 4 if quantization.bound else 1
+        steps = 0 if quantization == self._rounded_to(y) else 4 if quantization.bound else 1
         rounding = steps * quantization.scale
         self._twins[y], self._estimates[y] = y.quantized(quantization), known.worse_by(rounding)
         return self._twins[y]
@@ -209,6 +213,11 @@ def _is_exact_alone(node: Node, data: list[Tensor]) -> bool:
     return isinstance(layer, layers.MatMul | layers.Normalize | layers.Softmax) or (
         type(layer) is layers.Binary and layer.function in ("add", "sub", "mul")
     )
+
+
+def _spends_a_step(node: Node, x: Tensor, final: Quantization) -> bool:
+    sizes = x.dtype.itemsize, np.dtype(final.dtype).itemsize
+    return isinstance(node.layer, _SHORT_MULTIPLIER) and sizes == (2, 2)
 
 
 def _grid_of_sum(node: Node, x: Tensor) -> Quantization | None:
