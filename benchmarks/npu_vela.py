@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tosa_lower.ethosu import sim
 from tosa_lower.ethosu.hw.program import Program
-from tosa_lower.ethosu.hw.system import Target
+from tosa_lower.ethosu.hw.system import REFERENCE_SYSTEMS, Target
 from tosa_lower.export import programs
 
 CACHE = Path(tempfile.gettempdir(), "tosa-lower-vela")
@@ -38,9 +38,10 @@ class Showing(NamedTuple):
 
 
 def command(model: Path, target: Target, folder: Path, *options: str) -> list[str]:
+    """Vela plans for the same memory rates that price its stream."""
     return [
         *(sys.executable, "-m", "ethosu.vela", str(model), f"--output-dir={folder}"),
-        *(f"--accelerator-config={target.name}", "--config=Arm/vela.ini"),
+        *(f"--accelerator-config={target.name}", f"--config={REFERENCE_SYSTEMS}"),
         *(f"--system-config={target.system_config}", f"--memory-mode={target.memory_mode}"),
         *options,
     ]

@@ -25,7 +25,8 @@ def quantised(module, samples, spec):
     """ExecuTorch's own quantisation. Nothing here is particular to tosa-lower."""
     quantizer = EthosUQuantizer(spec)
     quantizer.set_global(get_symmetric_quantization_config(is_per_channel=True))
-    observed = prepare_pt2e(torch.export.export(module.eval(), (samples[0],)).module(), quantizer)
+    exported = torch.export.export(module.eval(), (samples[0],))
+    observed = prepare_pt2e(exported.module(check_guards=False), quantizer)
     for sample in samples:
         observed(sample)
     return convert_pt2e(observed)
@@ -43,7 +44,7 @@ def main(path="model.pte", target="ethos-u55-128"):
     torch.manual_seed(0)
     module = nn.Sequential(
         *(nn.Conv2d(3, 16, 3, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 3, 1, 1), nn.ReLU()),
-        *(nn.MaxPool2d(4), nn.Flatten(), nn.Linear(512, 10)),
+        *(nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(512, 10)),
     )
     samples = torch.randn(16, 1, 3, 32, 32)
     spec = EthosUCompileSpec(target)

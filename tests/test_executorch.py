@@ -1,6 +1,7 @@
 """With a stand-in for ExecuTorch's one module that we rely on, and with the real one if present."""
 
 import runpy
+import struct
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import tosa_lower
 from support.command import command
 from support.pte_files import blob, pte_file
+from support.stateful_models import accumulator
 from tosa_lower import Builder, Quantization
 from tosa_lower.executorch import compiling
 
@@ -84,6 +86,28 @@ def test_a_failure_is_raised_since_the_status_is_ignored(install, lowered, flag,
         caller.vela_compile(lowered.tosa, [*FLAGS, flag])
 
 
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+def test_a_delegate_keeps_its_state_in_the_persistent_region(install, target):
+    caller, tosa = install(), accumulator(np.int32([7, -100_000]))
+    flags = [*FLAGS, f"--accelerator-config={target}", "--memory-mode=Shared_Sram"]
+    with pytest.raises(tosa_lower.Error, match="set_delegate_mutable_buffers"), compiling():
+        caller.vela_compile(tosa, flags)
+    with compiling() as delegates:
+        arrays = caller.vela_compile(tosa, [*flags, "--separate-persistent-region"])
+    assert set(arrays["variable_region"]) == {5} and not any(arrays["variable_data"])
+    with pytest.raises(tosa_lower.UsageError, match="persistent region"):
+        delegates[0].save("m.tflite")
+
+    state = {"persistent_size": struct.pack("<I", 32)}
+    Path("m.pte").write_bytes(pte_file(blob(arrays, **state)))
+    np.save("x.npy", np.int32([[1, 2], [30, 40]]).reshape(2, 1, 1, 1, 1, 1, 2))
+    assert command("run", "m.pte", "--inputs", "x.npy", "-o", "y.npz").status == 0
+    assert np.load("y.npz")["output_0"].ravel().tolist() == [7, -100_000, 8, -99_998]
+
+    Path("m.pte").write_bytes(pte_file(blob(arrays, **state, persistent_init=b"\1" * 32)))
+    assert "a first value" in command("run", "m.pte", "--inputs", "x.npy", "-o", "y.npz").err
+
+
 def test_a_version_that_calls_its_compiler_another_way_is_refused(install):
     install("import subprocess\nvela = 'vela'")
     with pytest.raises(tosa_lower.Error, match=r"ExecuTorch 9\.9 does not call"), compiling():
@@ -110,5 +134,5 @@ def test_a_ptes_delegates_run_and_are_listed(install, lowered):
 @pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
 def test_the_example_agrees_with_pytorch(tmp_path, target):
     pytest.importorskip("executorch.exir", reason="install the `executorch` extra")
-    example = runpy.run_path(Path(__file__).parents[1] / "examples/executorch_pte.py")
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/executorch_pte.py"))
     assert example["main"](tmp_path / "m.pte", target) <= 1

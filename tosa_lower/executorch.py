@@ -39,8 +39,11 @@ def compiling(
         # ExecuTorch ignores the status, so a failure has to be an exception.
         given = vela.parse_strictly(argv)
         result = vela.compile(given, **goal)
-        if result.program.state:
-            raise Error("ExecuTorch's runtime keeps no state for us: export buffers as inputs")
+        if result.program.state and not given.separate_persistent_region:
+            raise Error(
+                "this delegate has state, for which the compile spec gives it no region: "
+                "call its set_delegate_mutable_buffers(), or export the buffers as inputs"
+            )
         vela.save(result, given)
         delegates.append(result)
         return 0

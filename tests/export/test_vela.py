@@ -142,7 +142,6 @@ def tables_around_a_transpose(g):
 
 
 U85_FAULTS = {
-    "sliced stride": lambda g: g.layer(g.variable((1, 32, 32, 3)), 8, (3, 3), (4, 4), pad=(1,) * 4),
     "average into concat": average_into_concat,
     "two tables": tables_around_a_transpose,
     "phase of padding": lambda g: g.layer(

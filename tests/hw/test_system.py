@@ -7,7 +7,13 @@ from ethosu.vela.tensor import BandwidthDirection
 
 from tosa_lower.errors import FileError, UsageError
 from tosa_lower.ethosu.hw.configurations import NAMES
-from tosa_lower.ethosu.hw.system import ARM_CONFIG, load_target
+from tosa_lower.ethosu.hw.system import (
+    ARM_CONFIG,
+    REFERENCE_SYSTEMS,
+    Ini,
+    load_target,
+    locate_config,
+)
 
 BOARD = """\
 ; A vendor's board, 400 µs from reset
@@ -48,7 +54,17 @@ def assert_as_vela_reads_it(target, system_config, memory_mode):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_defaults_are_velas(name):
-    assert_as_vela_reads_it(load_target(name), "internal-default", "internal-default")
+    assert_as_vela_reads_it(load_target(name, [ARM_CONFIG]), "internal-default", "internal-default")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_vela_reads_our_reference_systems_as_we_do(name):
+    target = load_target(name)
+    assert_as_vela_reads_it(target, target.system_config, target.memory_mode)
+
+
+def test_the_reference_systems_have_every_section_of_arms():
+    assert set(Ini([REFERENCE_SYSTEMS]).titles()) == set(Ini([locate_config(ARM_CONFIG)]).titles())
 
 
 @pytest.mark.parametrize("mode", ["Sram_Only", "Shared_Sram", "Dedicated_Sram_512KB"])

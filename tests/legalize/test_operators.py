@@ -178,3 +178,13 @@ def test_movement_at_rank_6(dtype):
         b.pad(x, [(1, 0), (0, 0), (0, 2), (1, 1), (0, 0), (2, 1)], 1),
         b.concat([x, b.slice(x, (0, 0, 0, 0, 1, 0), (2, 3, 2, 4, 2, 5))], 4),
     )
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+@pytest.mark.parametrize("op", ["MAXIMUM", "MINIMUM"])
+def test_the_extreme_of_every_pair_of_neighbours_and_limits(op, target):
+    low, high = INT32.limits
+    edges = [low, low + 1, low + 2, -70_001, -70_000, -2, -1, 0, 1, 2, high - 2, high - 1, high]
+    b = Blocks()
+    x, y = (b.feed(np.reshape(edges, shape), INT32) for shape in ((-1, 1), (1, -1)))
+    b.check(b.binary(op, x, y), *(b.binary(op, x, edge) for edge in edges), target=target)

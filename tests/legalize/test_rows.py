@@ -83,12 +83,12 @@ def test_one_value_a_row_is_worked_on_as_one_pixel(target):
     b = Blocks()
     x = b.variable((301, 40))
     total = b.reduce("REDUCE_SUM", b.widen(x), 1)
-    y = b.sub(b.widen(x), b.mul(total, b.unary("ABS", total), 9))
+    y = b.sub(b.widen(x), b.mul(total, b.unary("CLZ", total), 9))
     for optimise in ("size", "performance"):
         b.check(y, target=target, optimise=optimise)
     compiled = backend.compile_network(network_of(b.finish(y), target), load_target(target))
     kernels = [getattr(each, "kernel", None) for each in compiled.schedule.commands]
-    assert (1, 1, 301) in [each.ofm.shape for each in kernels if each and each.kind is Kind.ABS]
+    assert (1, 1, 301) in [each.ofm.shape for each in kernels if each and each.kind is Kind.CLZ]
 
 
 @pytest.mark.parametrize("dtype", [INT8, INT16])

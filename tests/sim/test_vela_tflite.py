@@ -12,7 +12,7 @@ from flatbuffers import Builder
 from support.vela import compile_model
 from tosa_lower.ethosu import sim
 from tosa_lower.ethosu.hw.configurations import NAMES, U55_NAMES, U85_NAMES
-from tosa_lower.ethosu.hw.system import load_target
+from tosa_lower.ethosu.hw.system import REFERENCE_SYSTEMS, load_target
 
 OPS = schema.BuiltinOperator
 MAP = (1, 6, 5, 19)
@@ -194,19 +194,23 @@ def test_network_equals_litert(name):
                 assert before_last.tobytes() in [ofm.tobytes() for ofm in written.values()]
 
 
+def estimate_over_velas(name, target, strategy):
+    options = (f"--system-config={target.system_config}", f"--memory-mode={target.memory_mode}")
+    program, cycles = compile_model(
+        real_model(name), target.name, strategy, f"--config={REFERENCE_SYSTEMS}", *options
+    )
+    return sim.estimate(program, target).cycles / cycles
+
+
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_estimate_is_near_velas(name, strategy):
-    program, cycles = compile_model(real_model(name), "ethos-u55-128", strategy)
-    ratio = sim.estimate(program, load_target("ethos-u55-128")).cycles / cycles
+    ratio = estimate_over_velas(name, load_target("ethos-u55-128"), strategy)
     # docs/simulator.md explains the exception.
     assert 0.95 < ratio < (1.3 if (name, strategy) == ("strww", "Performance") else 1.1)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_u85_estimate_is_near_velas(name):
-    system, mode = "Ethos_U85_SYS_Flash_High", "Shared_Sram"
-    options = ("--config=Arm/vela.ini", f"--system-config={system}", f"--memory-mode={mode}")
-    program, cycles = compile_model(real_model(name), "ethos-u85-256", "Performance", *options)
-    estimate = sim.estimate(program, load_target("ethos-u85-256", (), system, mode))
-    assert 0.9 < estimate.cycles / cycles < 1.2
+    target = load_target("ethos-u85-256", (), "Ethos_U85_SYS_Flash_High", "Shared_Sram")
+    assert 0.9 < estimate_over_velas(name, target, "Performance") < 1.2

@@ -1,5 +1,7 @@
 """Vela's streams for TOSA graphs must reproduce the TOSA reference model on the simulator."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -114,6 +116,12 @@ def amounts(g, most):
     return g.x(MAP, INT32, (0, most))
 
 
+def of_bytes(g, operator, *shapes):
+    """Between RESCALEs that Vela fuses, since the NPU has no such operation in 32 bits."""
+    operands = (g.rescale(g.x(shape), 1 << 30, 30, INT32) for shape in shapes)
+    return g.rescale(operator(*operands), 1 << 30, 30, INT8)
+
+
 GRAPHS = {
     "cascade": cascade,
     "depth first": lambda g: g.conv(g.x((1, 6, 7, 70)), 150, (3, 3), pad=SAME),
@@ -140,9 +148,9 @@ GRAPHS = {
     "multiply": lambda g: g.mul(g.x(MAP), g.x((1, 1, 1, 19))),
     "multiply int32": lambda g: g.mul(wide(g), wide(g), 31),
     "swapped subtract": lambda g: g.sub(wide(g, (1, 9, 1, 1)), wide(g)),
-    "minimum": lambda g: g.binary("MINIMUM", wide(g), wide(g, (1, 1, 7, 19))),
-    "maximum": lambda g: g.binary("MAXIMUM", wide(g), 12345),
-    "absolute": lambda g: g.unary("ABS", wide(g)),
+    "minimum": lambda g: of_bytes(g, partial(g.binary, "MINIMUM"), MAP, (1, 1, 7, 19)),
+    "maximum": lambda g: of_bytes(g, partial(g.binary, "MAXIMUM"), MAP, MAP),
+    "absolute": lambda g: of_bytes(g, partial(g.unary, "ABS"), MAP),
     "leading zeros": lambda g: g.unary("CLZ", g.x(MAP, INT32, (-5, 70))),
     "shift left": lambda g: g.binary("LOGICAL_LEFT_SHIFT", wide(g, bits=10), amounts(g, 20)),
     "shift right": lambda g: g.binary(

@@ -2,31 +2,10 @@
 
 import numpy as np
 import pytest
-from tosa_tools import tosa_serializer as ts
 
 import tosa_lower
-
-
-def accumulator(initial, read, write):
-    """Adds x to a variable, and gives the variable's value before and after."""
-    serializer = ts.TosaSerializer("")
-    block = serializer.currRegion.currBasicBlock
-    block.addTensor("total", [2], ts.DType.INT32, initial, variable=True)
-    for name in ("x", "before", "sum", "after"):
-        block.addTensor(name, [2], ts.DType.INT32)
-    for op, inputs, result in [
-        (read, ["total"], "before"),
-        ("ADD", ["before", "x"], "sum"),
-        (write, ["sum"], "total"),
-        (read, ["total"], "after"),
-    ]:
-        attribute = ts.TosaSerializerAttribute()
-        attribute.setAttribute(getattr(ts.Op, op))
-        block.addOperator(getattr(ts.Op, op), inputs, [result], attribute)
-    block.addInput("x")
-    block.addOutput("before")
-    block.addOutput("after")
-    return serializer.serialize()
+from support.stateful_models import accumulator
+from support.vela import compile_model
 
 
 @pytest.mark.parametrize("copies", [("VARIABLE_READ", "VARIABLE_WRITE"), ("IDENTITY", "IDENTITY")])
@@ -40,3 +19,10 @@ def test_a_variable_is_state(initial, copies):
         found = result.run_each([x] for x in frames)
         np.testing.assert_array_equal([each["before"] for each in found], totals[:-1])
         np.testing.assert_array_equal([each["after"] for each in found], totals[1:])
+
+
+def test_velas_program_is_refused_if_its_state_needs_a_first_value():
+    with pytest.raises(tosa_lower.Error, match="a first value"):
+        compile_model(
+            accumulator(np.int32([7, 0])), "ethos-u55-128", "Size", "--separate-persistent-region"
+        )

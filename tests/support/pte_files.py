@@ -5,7 +5,7 @@ import struct
 import flatbuffers
 
 
-def blob(arrays):
+def blob(arrays, **more_blocks):
     def ports(side):
         columns = (arrays[f"{side}_{key}"][0] for key in ("elem_size", "offset", "region"))
         return struct.pack("<10i", 1, *arrays[f"{side}_shape"][0], *columns)
@@ -17,6 +17,7 @@ def blob(arrays):
         "scratch_size": struct.pack("<I", arrays["scratch_shape"][0]),
         "inputs": ports("input"),
         "outputs": ports("output"),
+        **more_blocks,
         "vela_end_stream": b"",
     }
     return b"".join(

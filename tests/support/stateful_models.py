@@ -1,6 +1,7 @@
 """TFLite models with variables, and LiteRT's results on a sequence of frames."""
 
 import numpy as np
+from tosa_tools import tosa_serializer as ts
 
 from support.tflite_models import Net, reference_interpreter
 from tosa_lower.pipeline.running import random_inputs
@@ -119,3 +120,25 @@ def assert_sequence(results, wanted, steps=0):
         for got, array in zip(list(found.values())[: len(arrays)], arrays, strict=True):
             tolerance = 1e-5 if array.dtype.kind == "f" else steps
             np.testing.assert_allclose(1.0 * got, array, 0, tolerance, err_msg=f"frame {frame}")
+
+
+def accumulator(initial, read="VARIABLE_READ", write="VARIABLE_WRITE"):
+    """As TOSA. Adds x to a variable, and gives the variable's value before and after."""
+    serializer = ts.TosaSerializer("")
+    block = serializer.currRegion.currBasicBlock
+    block.addTensor("total", [2], ts.DType.INT32, initial, variable=True)
+    for name in ("x", "before", "sum", "after"):
+        block.addTensor(name, [2], ts.DType.INT32)
+    for op, inputs, result in [
+        (read, ["total"], "before"),
+        ("ADD", ["before", "x"], "sum"),
+        (write, ["sum"], "total"),
+        (read, ["total"], "after"),
+    ]:
+        attribute = ts.TosaSerializerAttribute()
+        attribute.setAttribute(getattr(ts.Op, op))
+        block.addOperator(getattr(ts.Op, op), inputs, [result], attribute)
+    block.addInput("x")
+    block.addOutput("before")
+    block.addOutput("after")
+    return serializer.serialize()

@@ -87,6 +87,7 @@ def _parser() -> ArgumentParser:
     add("--output-format", choices=("tflite", "raw"), default="tflite")
     add("--cop-format", choices=("COP1", "COP2"), default="COP1", help="of the driver's payload")
     add("--separate-io-regions", action="store_true", help="needs --cop-format COP2")
+    add("--separate-persistent-region", action="store_true", help="state in region 5; needs raw")
     add("--show-cpu-operations", action="store_true", help="the summary always names them")
     add("--supported-ops-report", action="store_true", help="write SUPPORTED_OPS.md")
     add("--list-config-files", action="store_true", help="list the .ini files that Vela ships")
@@ -115,6 +116,8 @@ def _require_honoured(given: Namespace) -> None:
     for name, (settings, reason) in _REFUSED.items():
         if getattr(given, name) != settings.get("default"):
             raise UsageError(f"--{name} is not available: {reason}")
+    if given.separate_persistent_region and given.output_format != "raw":
+        raise UsageError("--separate-persistent-region needs --output-format raw")
 
 
 def parse_strictly(words: Sequence[str]) -> Namespace:
@@ -141,6 +144,7 @@ def compile(given: Namespace, **overrides: Any) -> "Compiled":
         "arena_cache_size": given.arena_cache_size,
         "cop_format": given.cop_format,
         "separate_io_regions": given.separate_io_regions,
+        "separate_persistent_region": given.separate_persistent_region,
         **{key: section for key, section in sections.items() if section != _DEFAULT_SECTION},
     }
     return tosa_lower.compile(given.network, given.accelerator_config, **keywords | overrides)

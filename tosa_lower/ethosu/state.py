@@ -43,7 +43,7 @@ class StateSlot:
         return (self.value, self.flag) if self.flag else (self.value,)
 
 
-def plan_state(state: Sequence[Variable]) -> tuple[StateSlot, ...]:
+def plan_state(state: Sequence[Variable], region: int = Region.STATE) -> tuple[StateSlot, ...]:
     """Each variable must have its initial value, in the type and shape of its port."""
     slots, end = [], 0
 
@@ -51,7 +51,7 @@ def plan_state(state: Sequence[Variable]) -> tuple[StateSlot, ...]:
         nonlocal end
         offset = end + -end % _ALIGNMENT
         end = offset + array.nbytes
-        return Placement(Port(name, array.shape, array.dtype.name), offset, Region.STATE)
+        return Placement(Port(name, array.shape, array.dtype.name), offset, region)
 
     for each in state:
         assert each.initial is not None

@@ -9,7 +9,7 @@ import numpy as np
 from tosa_lower.base.arrays import Array
 from tosa_lower.base.ports import Port
 from tosa_lower.errors import FileError
-from tosa_lower.ethosu.hw.program import CommandStream, Placement, Program, Region
+from tosa_lower.ethosu.hw.program import STATE_REGIONS, CommandStream, Placement, Program, Region
 from tosa_lower.export import stored
 from tosa_lower.formats import numpy_files
 from tosa_lower.formats.flatbuffer import Corrupt
@@ -37,6 +37,9 @@ def to_bytes(program: Program) -> bytes:
             **_port_keys("input", program.inputs),
             **_port_keys("output", program.outputs),
             **_port_keys("variable", program.state),
+            # A reader pads each variable's first value with zeros, up to its size.
+            "variable_data": np.zeros(len(program.state), "S1"),
+            "variable_data_size": _int64([each.port.nbytes for each in program.state]),
             stored.EXTENSION: np.frombuffer(extension, np.uint8),
         }
     )
@@ -49,8 +52,10 @@ def from_bytes(data: bytes, source: str) -> Program:
         raise FileError(f"{source}: this is not an Ethos-U program: it has no array 'cmd_data'")
     with stored.reading(source):
         state = _placements(archive, "variable") if "variable_shape" in archive else ()
-        if any(each.region != Region.STATE for each in state):
+        if any(each.region not in STATE_REGIONS for each in state):
             raise stored.stateful(source)
+        if "variable_data" in archive and any(archive["variable_data"].tobytes()):
+            raise stored.initialised(source)
         inputs, outputs = _placements(archive, "input"), _placements(archive, "output")
         if stored.EXTENSION in archive:
             extension = stored.decode_extension(archive[stored.EXTENSION].tobytes(), source)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tosa_lower.base.ports import Port
 from tosa_lower.errors import FileError
-from tosa_lower.ethosu.hw.program import CommandStream, Placement, Program
+from tosa_lower.ethosu.hw.program import PERSISTENT_REGION, CommandStream, Placement, Program
 from tosa_lower.export import stored
 from tosa_lower.formats import flatbuffer
 from tosa_lower.formats.flatbuffer import Corrupt, FlatTable
@@ -34,7 +34,7 @@ _PORT_WORDS = 9
 def delegates(data: bytes, source: str) -> list[Program]:
     """In the order in which the file lists them. Their ports are signed, and named by position."""
     with stored.reading(source):
-        return [_program(dict(_blocks(blob, source))) for blob in _blobs(data)]
+        return [_program(dict(_blocks(blob, source)), source) for blob in _blobs(data)]
 
 
 def _blobs(data: bytes) -> Iterator[bytes]:
@@ -74,12 +74,15 @@ def _blocks(blob: bytes, source: str) -> Iterator[tuple[bytes, bytes]]:
         start += length + -length % stored.ALIGNMENT + _BLOCK_HEADER.size
 
 
-def _program(blocks: dict[bytes, bytes]) -> Program:
+def _program(blocks: dict[bytes, bytes], source: str) -> Program:
     def block(name: str) -> bytes:
         if name.encode() not in blocks:
             raise Corrupt(f"a delegate has no block '{name}'")
         return blocks[name.encode()]
 
+    if b"persistent_init" in blocks:
+        raise stored.initialised(source)
+    state = Port("state", (int.from_bytes(blocks.get(b"persistent_size", b""), "little"),), "int8")
     stream = CommandStream(
         payload=block("cmd_data"),
         constants=block("weight_data"),
@@ -87,6 +90,7 @@ def _program(blocks: dict[bytes, bytes]) -> Program:
         fast_bytes=FAST_BYTES,
         inputs=_placements(block("inputs"), "input"),
         outputs=_placements(block("outputs"), "output"),
+        state=(Placement(state, 0, PERSISTENT_REGION),) if state.nbytes else (),
     )
     return stored.checked(Program.of(stream))
 

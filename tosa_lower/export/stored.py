@@ -101,6 +101,13 @@ def stateful(source: str) -> FileError:
     )
 
 
+def initialised(source: str) -> FileError:
+    return FileError(
+        f"{source}: firmware must give its state a first value, as Vela has it do. "
+        "Compile its source with tosa-lower"
+    )
+
+
 def checked(program: Program) -> Program:
     """The program, if its sizes and ports make sense. The payload is the simulator's to judge."""
     _check_size(Region.ARENA, program.arena_bytes)

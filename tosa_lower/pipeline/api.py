@@ -125,13 +125,14 @@ def compile(
     arena_cache_size: int | None = None,
     cop_format: Literal["COP1", "COP2"] = "COP1",
     separate_io_regions: bool = False,
+    separate_persistent_region: bool = False,
     progress: Progress | None = None,
     **lowering: Any,
 ) -> "Compiled":
     """Compiles anything that `lower` takes or gives, and passes other keywords on to it.
 
     `sram` is a hard limit in bytes. `board` names a preset for that, the target and its memories;
-    whatever else is given wins. The three keywords after `memory_mode` are Vela's options.
+    whatever else is given wins. The four keywords after `memory_mode` are Vela's options.
     With `stream_input`, firmware supplies the largest input a few rows at a time, which only C
     output can ask it for.
     """
@@ -150,7 +151,9 @@ def compile(
         system = load_target(target, configs, system_config, memory_mode)
     else:
         raise UsageError("give a target, such as ethos-u55-128, or a board")
-    system = system.with_options(arena_cache_size, cop_format, separate_io_regions)
+    system = system.with_options(
+        arena_cache_size, cop_format, separate_io_regions, separate_persistent_region
+    )
     backends = ("native", "vela")
     chosen = backend or backends[0]
     require_option(f"the backend for {system.name}", chosen, backends)

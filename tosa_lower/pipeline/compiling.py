@@ -15,7 +15,7 @@ from tosa_lower.base.progress import Progress
 from tosa_lower.errors import Error, Problem, Refused, Rule, UsageError, require_option
 from tosa_lower.ethosu import sim
 from tosa_lower.ethosu.backend import Compilation, Goal, compile_block
-from tosa_lower.ethosu.hw.program import Program
+from tosa_lower.ethosu.hw.program import PERSISTENT_REGION, Program
 from tosa_lower.ethosu.hw.system import Target
 from tosa_lower.ethosu.state import plan_state, state_bytes
 from tosa_lower.formats import saving
@@ -125,6 +125,8 @@ class Compiled:
         require_option("the output's suffix", suffix, (".tflite", ".npz", ".c"))
         if self.program.bands:
             require_option("with --stream-input, the output's suffix", suffix, (".c",))
+        if self.program.state_region == PERSISTENT_REGION:
+            require_option("with a persistent region, the output's suffix", suffix, (".npz",))
         if suffix != ".tflite" and self.partition and self.partition.problems:
             raise without_cpu_operators(self.partition.problems, self.partition.recipe, suffix)
         if suffix == ".c":
@@ -178,7 +180,7 @@ def for_streaming(lowered: Lowered, target: Target, backend: str) -> tuple[Lower
 
 
 def _natively(lowered: Lowered, target: Target, goal: Goal, progress: Progress | None) -> Compiled:
-    state = plan_state(lowered.state)
+    state = plan_state(lowered.state, target.state_region)
     if state and not target.dedicated_sram:  # it lies in the same memory as the arena
         goal = replace(goal, taken=(("state", state_bytes(state)),))
     if target.separate_io_regions:

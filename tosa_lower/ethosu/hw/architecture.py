@@ -27,6 +27,8 @@ class Feature(Enum):
     """The IFM can be doubled as it is read. Arm's compiler never asks that of the Ethos-U85."""
     WIDE_SCALARS = auto()
     """A scalar operand may have 32 bits."""
+    WIDE_EXTREMES = auto()
+    """MIN, MAX and ABS take and give 32 bits."""
     OPERAND_SCALES = auto()
     """Each narrow operand has its own scale, and their result takes a multiplier at any width."""
     GENERAL_POOLS = auto()

@@ -7,7 +7,7 @@ from pathlib import Path
 from tosa_lower.base.files import PathLike
 from tosa_lower.base.frozen import frozen
 from tosa_lower.errors import require_option
-from tosa_lower.ethosu.hw.system import ARM_CONFIG, Target, load_target
+from tosa_lower.ethosu.hw.system import REFERENCE_SYSTEMS, Target, load_target
 
 _PRESETS = Path(__file__).with_suffix(".ini")
 RUNTIME_BYTES = 16 * 1024
@@ -37,7 +37,7 @@ class Board:
         """What is given replaces the board's own."""
         return load_target(
             npu or self.npu,
-            (ARM_CONFIG, _PRESETS, *config),
+            (REFERENCE_SYSTEMS, _PRESETS, *config),
             system_config or self.system_config,
             memory_mode or self.memory_mode,
         )

@@ -27,6 +27,9 @@ class Region(IntEnum):
 
 INPUT_REGION, OUTPUT_REGION = 3, 4
 """Linux runtimes keep the ports apart from the arena. Such a program has no state."""
+PERSISTENT_REGION = 5
+"""Where ExecuTorch's runtime keeps state. It takes the place of `Region.STATE`."""
+STATE_REGIONS = (Region.STATE, PERSISTENT_REGION)
 
 
 @frozen()
@@ -82,9 +85,14 @@ class PlacedPorts:
         return dict(sorted(end for end in ends if end[0] in (INPUT_REGION, OUTPUT_REGION)))
 
     @property
+    def state_region(self) -> int:
+        is_persistent = any(each.region == PERSISTENT_REGION for each in self.state)
+        return PERSISTENT_REGION if is_persistent else Region.STATE
+
+    @property
     def state_bytes(self) -> int:
         """Of the state region. Vela keeps state in the arena instead."""
-        own = (each for each in self.state if each.region == Region.STATE)
+        own = (each for each in self.state if each.region in STATE_REGIONS)
         return max((each.offset + each.port.nbytes for each in own), default=0)
 
 
@@ -104,8 +112,13 @@ class CommandStream(PlacedPorts):
     """Vela's streams also take data from each other that is no port of theirs."""
 
     def region_sizes(self) -> dict[int, int]:
-        sizes = (len(self.constants), self.arena_bytes, self.fast_bytes, self.state_bytes)
-        return dict[int, int](zip(Region, sizes, strict=True)) | self.port_regions()
+        return {
+            Region.CONSTANTS: len(self.constants),
+            Region.ARENA: self.arena_bytes,
+            Region.FAST: self.fast_bytes,
+            self.state_region: self.state_bytes,
+            **self.port_regions(),
+        }
 
     def in_arena(self) -> tuple[tuple[Placement, ...], tuple[Placement, ...]]:
         inputs, outputs = (

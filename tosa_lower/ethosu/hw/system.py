@@ -13,9 +13,11 @@ from tosa_lower.errors import FileError, UsageError, require_option
 from tosa_lower.ethosu.hw.architecture import Architecture
 from tosa_lower.ethosu.hw.configurations import by_name
 from tosa_lower.ethosu.hw.memories import REQUEST_USE, Memories, Memory
+from tosa_lower.ethosu.hw.program import PERSISTENT_REGION, Region
 from tosa_lower.ethosu.hw.registers import TABLE_REGION
 
 ARM_CONFIG = "Arm/vela.ini"
+REFERENCE_SYSTEMS = Path(__file__).with_name("systems.ini")
 MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 PORTS = ("Axi0", "Axi1")
 
@@ -35,8 +37,11 @@ class Target(Memories):
     cop_format: str = "COP1"
     """Of the payload that the driver takes."""
     separate_io_regions: bool = False
+    state_region: int = Region.STATE
 
-    def with_options(self, cache_size: int | None, cop_format: str, separate_io: bool) -> "Target":
+    def with_options(
+        self, cache_size: int | None, cop_format: str, separate_io: bool, separate_persistent: bool
+    ) -> "Target":
         """What Vela's command line adds to its `.ini` files."""
         require_option("cop_format", cop_format, ("COP1", "COP2"))
         if separate_io and cop_format != "COP2":
@@ -45,7 +50,11 @@ class Target(Memories):
             raise UsageError(f"--arena-cache-size is {cache_size}; it counts bytes")
         size = self.arena_cache_size if cache_size is None else cache_size
         return replace(
-            self, arena_cache_size=size, cop_format=cop_format, separate_io_regions=separate_io
+            self,
+            arena_cache_size=size,
+            cop_format=cop_format,
+            separate_io_regions=separate_io,
+            state_region=PERSISTENT_REGION if separate_persistent else Region.STATE,
         )
 
     @property
@@ -95,10 +104,10 @@ def load_target(
     system_config: str | None = None,
     memory_mode: str | None = None,
 ) -> Target:
-    """Later files override earlier ones. Without any, Arm's own `vela.ini` is read."""
+    """Later files override earlier ones. Without any, the sections are Arm's reference systems."""
     architecture = by_name(name.lower())
     family = _FAMILIES[architecture.product]
-    paths = tuple(locate_config(path) for path in config) or (_vela_configs() / ARM_CONFIG,)
+    paths = tuple(locate_config(path) for path in config) or (REFERENCE_SYSTEMS,)
     ini = Ini(paths)
     system_config = system_config or family.system_config
     memory_mode = memory_mode or family.memory_mode

@@ -35,7 +35,7 @@ class Shadow:
         self.tables = tables
         self._written = {region: np.zeros(size, np.bool_) for region, size in sizes.items()}
         self._written |= carried
-        self._written[Region.CONSTANTS][:] = self._written[Region.STATE][:] = True
+        self._written[Region.CONSTANTS][:] = self._written[stream.state_region][:] = True
         self._marks = np.zeros(max(sizes.values()), np.bool_)
 
     def require_inside(self, name: str, place: Footprint) -> None:

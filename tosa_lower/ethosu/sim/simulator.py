@@ -79,7 +79,7 @@ class Simulator:
         memory = RegionBytes()
         memory[Region.ARENA] = np.zeros(program.arena_bytes, np.uint8)
         memory[Region.FAST] = np.zeros(program.fast_bytes, np.uint8)
-        memory[Region.STATE] = self.state
+        memory[program.state_region] = self.state
         for region, nbytes in program.port_regions().items():
             memory[region] = np.zeros(nbytes, np.uint8)
         tensors = _TensorStore(memory)

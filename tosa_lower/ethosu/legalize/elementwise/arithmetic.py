@@ -13,9 +13,12 @@ from tosa_lower.ethosu.hw.kernel import Kind
 from tosa_lower.ethosu.legalize.elementwise.addition import Operand, addition_fields, scaling_each
 from tosa_lower.ethosu.legalize.values import kernels
 from tosa_lower.ethosu.legalize.values.copying import copied, copy
+from tosa_lower.ethosu.legalize.values.extremes import wide_extreme
 from tosa_lower.ethosu.legalize.values.output_stage import (
     IDENTITY,
+    INT16,
     INT32,
+    Destination,
     OutputStage,
     adding,
     as_read,
@@ -25,12 +28,21 @@ from tosa_lower.ethosu.legalize.values.output_stage import (
     scaled,
 )
 from tosa_lower.ethosu.legalize.values.stored import Bounds, Stored, bounds_of, type_bounds, within
-from tosa_lower.ethosu.legalize.values.tensors import Computed, LazyTensor, Work, anywhere, widened
+from tosa_lower.ethosu.legalize.values.tensors import (
+    Computed,
+    LazyTensor,
+    Work,
+    anywhere,
+    as_typed,
+    widened,
+)
+from tosa_lower.ethosu.operations import Activation
 from tosa_lower.tosa.ir import DType
 
 _SCALED = (Kind.MUL, Kind.ADD, Kind.SUB)
+_EXTREMES = (Kind.MIN, Kind.MAX)
 _COMPARISONS = (Kind.NE, Kind.GE, Kind.GT)
-_FREELY_SCALED = (Kind.ADD, Kind.SUB, Kind.MIN, Kind.MAX, *_COMPARISONS)
+_FREELY_SCALED = (Kind.ADD, Kind.SUB, *_EXTREMES, *_COMPARISONS)
 """With `Feature.OPERAND_SCALES`: on either narrow operand, and on any result."""
 
 
@@ -86,7 +98,9 @@ def binary(kind: Kind, a: LazyTensor, b: LazyTensor, *, shift: int = 0) -> LazyT
     bounds = result_bounds(Kind.SHR, result_bounds(kind, a.bounds, b.bounds), (shift, shift))
 
     def emit(place: Stored, stage: OutputStage) -> bool:
-        return _emit_narrow(kind, a, b, place, stage) or _emit_wide(kind, a, b, place, stage)
+        lacks_wide = kind in _EXTREMES and not a.builder.architecture.has(Feature.WIDE_EXTREMES)
+        otherwise = _emit_extreme if lacks_wide else _emit_wide
+        return _emit_narrow(kind, a, b, place, stage) or otherwise(kind, a, b, place, stage)
 
     work = Work(shape, emit, reorders=anywhere)
     return Computed(a.builder, work, scaled(1, shift), DType.INT32, bounds)
@@ -118,7 +132,7 @@ def _as_step(kind: Kind, x: LazyTensor, other: LazyTensor) -> OutputStage | None
         return adding(values if kind is Kind.ADD else -values)
     if low != high:
         return None
-    if kind in (Kind.MIN, Kind.MAX):
+    if kind in _EXTREMES:
         return clamping(INT32[0], low) if kind is Kind.MIN else clamping(low, INT32[1])
     if kind is Kind.SHR and 0 <= low <= limits.ELEMENT_SHIFT:
         return scaled(1, low)
@@ -205,7 +219,7 @@ def _emit_narrow(
         and (scales_freely or place.itemsize < 4 or plain.scale.multiplier == 1)
     ):
         fields = {"scale": plain.scale, "rounding": plain.rounding}
-    elif kind in (Kind.MIN, Kind.MAX) and unscaled and not plain.is_scaled:
+    elif kind in _EXTREMES and unscaled and not plain.is_scaled:
         maps = (first.stored, second.stored, end.ofm)
         alike = {(each.zero_point, each.signed, each.itemsize) for each in maps}
         fields = {} if alike == {(0, True, place.itemsize)} else None
@@ -216,6 +230,24 @@ def _emit_narrow(
     x, y = _alike(a, first.stored, second.stored)
     kernels.elementwise(a.builder, kind, x, y, end, **fields)
     return True
+
+
+def _emit_extreme(
+    kind: Kind, a: LazyTensor, b: LazyTensor, place: Stored, stage: OutputStage
+) -> bool:
+    """Where MIN and MAX take only narrow operands of one type, and these are not yet such."""
+    builder = a.builder
+    if within(a.bounds, INT16) and within(b.bounds, INT16):
+        x, y = (as_typed(each, strided=True, itemsize=2) for each in (a, b))
+        is_direct = stage.is_identity and place.itemsize == 2
+        result = place if is_direct else builder.allocate(place.shape, 2)
+        kernels.elementwise(builder, kind, x, y, Destination(result, Activation()))
+        if not is_direct:
+            copy(builder, result, stage, place)
+        return True
+    if is_bare := stage.is_identity and place.itemsize == 4:
+        wide_extreme(builder, kind, widened(a), widened(b), place)
+    return is_bare
 
 
 def _emit_wide(kind: Kind, a: LazyTensor, b: LazyTensor, place: Stored, stage: OutputStage) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tosa_lower.base.arrays import Array
+from tosa_lower.ethosu.hw.architecture import Feature
 from tosa_lower.ethosu.hw.kernel import Kind
 from tosa_lower.ethosu.legalize.elementwise import integers
 from tosa_lower.ethosu.legalize.elementwise.arithmetic import ShiftedOperand, binary, unary
@@ -175,7 +176,11 @@ def negate(node: TosaNode) -> LazyTensor:
 
 def absolute(node: TosaNode) -> LazyTensor:
     x = node.tensor()
-    return unary(Kind.ABS, x, (0, max(map(abs, x.bounds))))
+    bounds = 0, max(map(abs, x.bounds))
+    if x.builder.architecture.has(Feature.WIDE_EXTREMES):
+        return unary(Kind.ABS, x, bounds)
+    value = Int(x).once()
+    return (value * value.clip(-1, 1)).known(*bounds).tensor
 
 
 def leading_zeros(node: TosaNode) -> LazyTensor:

@@ -12,6 +12,7 @@ from tosa_lower.ethosu.hw import limits
 from tosa_lower.ethosu.hw.architecture import Feature
 from tosa_lower.ethosu.hw.kernel import Kind
 from tosa_lower.ethosu.legalize.values import kernels, planes
+from tosa_lower.ethosu.legalize.values.extremes import wide_extreme
 from tosa_lower.ethosu.legalize.values.folding import LANES, fold
 from tosa_lower.ethosu.legalize.values.network_builder import NetworkBuilder
 from tosa_lower.ethosu.legalize.values.output_stage import (
@@ -234,7 +235,7 @@ def _clamp_wide(
     steps = [step for step, limit in zip(steps, INT32, strict=True) if step[1] != limit] or steps
     for step in steps:
         result = place if step is steps[-1] else builder.allocate(place.shape, 4)
-        kernels.elementwise(builder, step[0], source, builder.constant(step[1], 4), _plain(result))
+        wide_extreme(builder, step[0], source, builder.constant(step[1], 4), result)
         source = result
 
 

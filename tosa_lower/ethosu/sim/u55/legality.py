@@ -28,6 +28,7 @@ UNSIGNED_ZERO_POINT = Precaution("types", "an unsigned map's zero point must be 
 POOL_TYPES = Precaution("types", "a pool must keep its type, unless it is a 1x1 copy")
 WIDE_POOL = Precaution("types", "a pool reaches a 32-bit OFM only through a table")
 WIDE_OUTPUT = Precaution("types", "CLZ and SHL give 32 bits")
+WIDE_EXTREME = Precaution("types", "MIN, MAX and ABS take and give 8 or 16 bits")
 WIDE_INPUT = Rule("types", "a 32-bit input must be in memory and have zero point 0")
 PADDING = Rule("window", f"padding after the map must be at most {limits.PAD_AFTER}")
 REDUCE_SUM = Rule(
@@ -117,6 +118,9 @@ def _check_result_type(settings: U55Settings) -> None:
         POOL_TYPES.require(keeps or is_copy(kernel), f"{settings.ifm.dtype} to {output.range}")
     elif kernel.kind in (Kind.CLZ, Kind.SHL):
         WIDE_OUTPUT.require(output.range.itemsize == 4, output.range)
+    elif kernel.kind in (Kind.MIN, Kind.MAX, Kind.ABS):
+        for dtype in (settings.ifm.dtype, output.range):
+            WIDE_EXTREME.require(dtype.itemsize < 4, dtype)
 
 
 def _check_window(settings: U55Settings) -> None:

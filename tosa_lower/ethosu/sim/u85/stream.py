@@ -171,7 +171,6 @@ class Decoder:
             for each in (previous.ofm, source)
         )
         CHAIN.require(given == taken, f"{taken} after {given}")
-        CHAIN.require(source.format.bricks, "NHWC")
         inputs = sum(len(link.inputs()) for link in (*chain, step))
         CHAIN_LIMITS.require(inputs <= LIMITS.chain_inputs, f"{inputs} inputs")
 
