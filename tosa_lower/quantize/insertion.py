@@ -41,7 +41,19 @@ def quantized(stored: StoredTensors, weights: Parameters, scales: Scales) -> Rou
             Node(layers.Dequantize(), (steps,), (x.like(x.shape),), sources),
         ]
 
-    return _rewritten(stored, weights, rounding)
+    whole = {y: _with_whole_bias(inputs, stored, scales) for y, inputs in weights.items()}
+    return _rewritten(stored, whole, rounding)
+
+
+def _with_whole_bias(
+    inputs: tuple[Tensor, ...], stored: StoredTensors, scales: Scales
+) -> tuple[Tensor, ...]:
+    """In counts of the accumulator. A finer bias would be added afterwards, in 32-bit passes."""
+    x, weights, *bias = inputs
+    if not (bias and weights.steps and x in stored.groups):
+        return inputs
+    unit = weights.steps.scale.ravel().astype(np.float64) * scales[stored.groups[x]].scale
+    return x, weights, Tensor.of((np.rint(bias[0].exact() / unit) * unit).astype(FLOAT32))
 
 
 class AdjustableGraph:
