@@ -12,6 +12,7 @@ from tosa_lower.converters.arithmetic.fixed import (
     as_output,
     fixed,
     in_units,
+    power_of_two,
     product,
     store,
     total,
@@ -98,6 +99,8 @@ def _of_quantized(c: Conversion, function: str, a: Fixed, b: Fixed) -> Fixed:
         return product(c, a, b)
     if function == "div":
         return product(c, a, _reciprocal(c, a, b))
+    if c.options.npu and {a.value.dtype, b.value.dtype} == {DType.INT8, DType.INT16}:
+        a, b = _in_16_bits(c, a), _in_16_bits(c, b)
     dtype = a.value.dtype
     alike = dtype is b.value.dtype and dtype in _ADD_SHIFT and max(a.largest, b.largest) <= 2**15
     assert c.output.quantization
@@ -106,6 +109,14 @@ def _of_quantized(c: Conversion, function: str, a: Fixed, b: Fixed) -> Fixed:
         bound = (a.bound * a.scale + b.bound * b.scale) / unit + 1
         return Fixed(c.binary(function.upper(), left, right), unit, float(bound), error=0.5)
     return total(c, [a, b._replace(scale=-b.scale) if function == "sub" else b])
+
+
+def _in_16_bits(c: Conversion, x: Fixed) -> Fixed:
+    """An NPU's ADD scales its operands itself only if they are of one size."""
+    if x.value.dtype is DType.INT16:
+        return x
+    value = power_of_two(c, x.value, 7, DType.INT16, x.zero_point)
+    return Fixed(value, x.scale / 2**7, x.bound * 2**7)
 
 
 def _reciprocal(c: Conversion, a: Fixed, b: Fixed) -> Fixed:

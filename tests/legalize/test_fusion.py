@@ -162,3 +162,12 @@ def test_a_cast_that_cannot_wrap_joins_its_producer():
     b = Blocks()
     x, y = (b.cast(b.variable(IMAGE), INT32) for _ in range(2))
     assert len(b.check(b.cast(b.binary("MAXIMUM", x, y), INT8))) == 1
+
+
+def test_a_table_into_16_bits_feeds_a_narrow_product():
+    b = Blocks()
+    x = b.scale(b.variable(IMAGE), 256, INT16)
+    curve = b.scale(b.table(x, b.numbers(513, INT16, (-16_000, 16_000))), 1 / 128, INT16)
+    product = b.mul(b.widen(curve), b.widen(b.variable(IMAGE, INT16)))
+    operations = b.check(b.scale(product, 2**-15, INT16))
+    assert [each.ofm.dtype for each in operations] == [np.int16] * 2

@@ -78,3 +78,14 @@ def test_four_bit_activations_saturate(scale):
     x = net.input(np.linspace(-5, 5, 60, dtype=np.float32).reshape(20, 3))
     parameters = scale, np.full(np.shape(scale), 3), ml_dtypes.int4
     net.check(net.dq(net.q(x, *parameters), *parameters))
+
+
+@pytest.mark.parametrize("op", ["Add", "Sub"])
+@pytest.mark.parametrize("zero", [-128, 9, 127])
+def test_bytes_are_added_to_16_bits_with_no_32_bit_pass(op, zero):
+    net = Net()
+    wide = np.random.default_rng(0).integers(-(2**15), 2**15, (64, 16)).astype(np.int16)
+    y = net.op(op, data(net, 64, 16, zero=zero), net.quantized_input(wide, 0.0002))
+    lowered = net.check(net.q(y, 0.0005, 0, "int16"), steps=1, target="ethos-u55-128")
+    operations = tosa_lower.compile(lowered, "ethos-u55-128").compilation.network.operations
+    assert [each.ofm.dtype for each in operations] == [np.int16] * 2

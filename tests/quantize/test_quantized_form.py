@@ -193,3 +193,11 @@ def test_a_tensor_that_onnxruntime_rounded_for_only_one_reader():
     model = net.model(net.op("Add", net.dq(steps, 0.01), conv(net, x, 4, 4)))
     compiled = tosa_lower.compile(model, TARGET, calibrate=samples)
     assert worst_cosine(model, compiled, samples) > 0.99
+
+
+def test_a_bias_needs_no_pass_of_its_own_where_the_output_is_finer_than_the_sums():
+    net, x = start()
+    # The Clip makes the output's steps fine.
+    y = net.op("Clip", conv(net, x, 4, 8), 0.0, 0.01)
+    lowered = tosa_lower.lower(net.model(y), calibrate=SAMPLES, activations="int8", target=TARGET)
+    assert "ADD" not in operators(lowered)

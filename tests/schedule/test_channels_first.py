@@ -78,6 +78,21 @@ def test_a_concatenation_of_planes_is_transposed_in_its_parts():
     assert cycles < 2 * np.prod(x.shape)
 
 
+@pytest.mark.parametrize("dtype", [INT8, INT16])
+@pytest.mark.parametrize("shape", [(2, 19, 7, 4), (3, 16, 16, 12), (2, 5, 9, 4), (1, 6, 9, 4)])
+def test_small_planes_and_batches_take_no_operation_for_each_pixel(shape, dtype):
+    b, (batch, *size) = Images(), shape
+    y = b.layer(b.image(*size, dtype, batch), 8)
+    assert len(b.check(b.port(y), target=TARGETS[0])) <= 10 * batch
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_weights_are_not_spread_over_planes_of_few_pixels(target):
+    b = Images()
+    convolution = b.check(b.layer(b.image(2, 2, 48), 64), target=target)[-1]
+    assert (convolution.ifm.shape[2], np.prod(convolution.ofm.shape)) == (48, 4 * 64)
+
+
 def test_a_border_of_planes_is_left_to_the_convolution():
     b = Images()
     x = b.pad(b.variable((1, 3, 16, 16)), [(0, 0), (0, 0), (1, 1), (1, 1)], 0)

@@ -97,7 +97,8 @@ class MixtureSearch(NamedTuple):
             compiles = each.cost is not None or narrow.cost is None
             base = max(self._cycles(narrow, narrow), _FEW_CYCLES)
             spent = self._cycles(each, narrow) / base
-            return not compiles, each.error > limit, spent + (each.error / WORTH_DOUBLING) ** 2
+            harm = (max(each.error, CONTENT) / WORTH_DOUBLING) ** 2
+            return not compiles, each.error > limit, spent + harm
 
         return min(tried, key=rank)
 

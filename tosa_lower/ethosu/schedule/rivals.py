@@ -56,7 +56,7 @@ def rivals(search: Scheduler, goal: Goal, first: Draft, finished: FrontierPoint)
         return
     if costs.graph.is_tiny:  # Its first fetch hides behind nothing, so none at all may be faster.
         yield Draft(first.memory_plan, costs, first.memory_plan.sram.nbytes)
-    limit = min((each for each in search.sram_limits(goal) if each is not None), default=None)
+    limit = search.ceiling(goal)
     if goal.sram is None:  # `first` may have slices that pay only as long as weights are slow.
         most = sys.maxsize if limit is None else limit + goal.taken_bytes
         with suppress(DoesNotFit):

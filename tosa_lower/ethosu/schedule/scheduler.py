@@ -80,7 +80,7 @@ class Scheduler:
         for planner in ("_tall", "_thorough"):
             vars(self).pop(planner, None)
 
-    def sram_limits(self, goal: Goal) -> tuple[int | None, int | None]:
+    def _sram_limits(self, goal: Goal) -> tuple[int | None, int | None]:
         """The bytes of SRAM that a schedule may take, and those that it should keep within."""
         if self._is_frugal(goal):
             return None, self._frugal_bytes()
@@ -92,12 +92,16 @@ class Scheduler:
         )
         return limit, wish
 
+    def ceiling(self, goal: Goal) -> int | None:
+        """The lower of those two, if there is either."""
+        return min((each for each in self._sram_limits(goal) if each is not None), default=None)
+
     def most_sram(self, goal: Goal) -> float:
         """What weights may raise a draft's budget to, when they are larger than estimated."""
         if goal.optimise == "size":
             return 0
-        given = (each for each in self.sram_limits(goal) if each is not None)
-        return min((each - each % limits.ALIGNMENT for each in given), default=inf)
+        ceiling = self.ceiling(goal)
+        return inf if ceiling is None else ceiling - ceiling % limits.ALIGNMENT
 
     def _is_frugal(self, goal: Goal) -> bool:
         has_size = goal.sram is not None or self._target.arena_cache_size is not None
@@ -111,7 +115,7 @@ class Scheduler:
     def _draft(self, goal: Goal) -> Draft:
         if self._is_frugal(goal):
             return self._unlimited(self._tall, self._frugal_bytes(), FEWEST_CYCLES)
-        limit, wish = self.sram_limits(goal)
+        limit, wish = self._sram_limits(goal)
         if goal.optimise == "size" and _may_fit(self._thorough, limit):
             draft = self._small()
         elif goal.optimise != "size" and goal.sram is None and _may_fit(self._tall, limit):

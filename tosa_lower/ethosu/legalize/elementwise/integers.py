@@ -148,11 +148,12 @@ def multiply(a: Int, b: Int) -> Int:
         least, most = other.bounds
         if 0 < least == most and most.bit_count() == 1 and _covers(x, other):
             return shift_left(x, x.like(most.bit_length() - 1), 32)
-    a, b = a.once(), b.once()
-    a_low, b_low = wrap(a, 16).once(), wrap(b, 16).once()
+    (a_high, a_low), (b_high, b_low) = split(a, 16), split(b, 16)
+    a_low, b_low = a_low.once(), b_low.once()
     low = (a_low * b_low).once()
     carry = shift_right(low, a.like(16)).once()
-    high = wrap((a >> 16) * b_low, 16) + wrap((b >> 16) * a_low, 16) + carry
+    crossed = ((a_high, b_low), (b_high, a_low))
+    high = sum((wrap(x * y, 16) for x, y in crossed if x.bounds != (0, 0)), carry)
     return (wrap(high, 16) << 16) + (low - (carry << 16)).known(0, 0xFFFF)
 
 

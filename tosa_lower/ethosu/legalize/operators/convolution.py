@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tosa_lower.ethosu.legalize import rules
 from tosa_lower.ethosu.legalize.operators.node import Lowering, TosaNode
 from tosa_lower.ethosu.legalize.rewrites.fused import ChannelAffine, GroupedConv2d
 from tosa_lower.ethosu.legalize.values.assembled import Padded, joined
-from tosa_lower.ethosu.legalize.values.copying import channel_span
+from tosa_lower.ethosu.legalize.values.copying import channel_span, pixels_apart
 from tosa_lower.ethosu.legalize.values.folding import LANES
 from tosa_lower.ethosu.legalize.values.output_stage import OutputStage, adding
 from tosa_lower.ethosu.legalize.values.stored import Stored, bounds_of, within
@@ -91,7 +92,8 @@ def _is_close(stored: Stored) -> bool:
     """Whether the channels are distinct, and lie among few others."""
     span, places = channel_span(stored)
     is_short = span.shape[-1] <= min(_MOST_SPREAD * places.size, limits.DIMENSION)
-    return span.is_strided and is_short and np.unique(places).size == places.size
+    is_apart = pixels_apart(span) == prod(span.shape[:-1])
+    return is_apart and is_short and np.unique(places).size == places.size
 
 
 def multiply_by(x: LazyTensor, zero_point: int, weights: Array) -> LazyTensor:

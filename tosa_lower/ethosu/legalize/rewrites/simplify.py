@@ -166,6 +166,9 @@ class _Simplifier:
             anchor, anchor
         )
         is_step = is_step or (operator.op == "MUL" and _is_plain_product(*inputs))
+        # Left in 16 bits, a table's result can be the narrow operand of what follows.
+        widens = (operator.inputs[0].dtype.bits, result.dtype.bits) == (16, 32)
+        is_step = is_step or (operator.op in _STEPS and widens)
         if values.shape[1] == 1 or result.dtype.bits > 8:
             self._functions[result] = _Function(anchor, values, sources)
         if values.shape[1] == 1 and not is_step:

@@ -269,6 +269,14 @@ def channel_span(source: Stored) -> tuple[Stored, Array]:
     return source.over([*source.axes[:-1], StridedAxis(high - low + 1, 1)], low), offsets - low
 
 
+def pixels_apart(span: Stored) -> int:
+    """How many pixels one operation can read, since those that overlap take one each."""
+    if not span.is_strided:
+        return 0
+    axes = zip(span.shape[:-1], span.strides[:-1], strict=True)
+    return prod(size for size, stride in axes if abs(stride) >= span.shape[-1])
+
+
 def _pick_channels(
     builder: NetworkBuilder, source: Stored, stage: OutputStage, place: Stored
 ) -> bool:
@@ -276,11 +284,11 @@ def _pick_channels(
     if source.has_channels or not place.is_packed:
         return False
     span, picks = channel_span(source)
-    depth, pixels = span.shape[-1], prod(span.shape[:-1])
+    depth, pixels = span.shape[-1], pixels_apart(span)
     pays = picks.size > 2 and pixels >= _FEWEST_PICK_PIXELS + depth // LANES
     end = output(stage, place)
     fits = depth <= _MOST_PICK_DEPTH and picks.size * depth <= _MOST_PICK_WEIGHTS
-    if not (pays and fits and span.is_strided and end):
+    if not (pays and fits and end):
         return False
     kernels.pointwise_convolution(
         builder, span, np.eye(depth, dtype=np.int8)[picks], False, stage, end
@@ -289,10 +297,11 @@ def _pick_channels(
 
 
 def _transpose(builder: NetworkBuilder, source: Stored, stage: OutputStage, place: Stored) -> bool:
-    rest = planes.transpose(builder, source, stage, place)
-    if rest and rest[0].shape[0]:
-        copy(builder, rest[0], stage, rest[1])
-    return rest is not None
+    rests = planes.transpose(builder, source, stage, place)
+    for rest, its_place in rests:
+        if rest.shape[0]:
+            copy(builder, rest, stage, its_place)
+    return bool(rests)
 
 
 def _gather(builder: NetworkBuilder, source: Stored, stage: OutputStage, place: Stored) -> None:

@@ -27,16 +27,34 @@ _RUNS = (8, 7, 6, 5, 4, 9, 10, 11, 13)
 
 def transpose(
     builder: NetworkBuilder, source: Stored, stage: OutputStage, place: Stored
-) -> tuple[Stored, Stored] | None:
-    """Copies planes to pixels or pixels to planes, or gives None if the two are no such pair.
+) -> list[tuple[Stored, Stored]]:
+    """Copies planes to pixels or pixels to planes, or gives nothing if the two are no such pair.
 
-    Returns what is left of both: the last few pixels, or none.
+    Returns what is left of both in each image: the last few pixels, or none.
     """
     is_narrow = source.is_strided and place.itemsize < 4
-    matrices = _as_matrices(source, place) if is_narrow and stage.is_uniform else None
-    if matrices is None or not output(stage, place):
-        return None
-    source, place = matrices
+    if not (is_narrow and stage.is_uniform and output(stage, place)):
+        return []
+    return [_transpose_image(builder, a, stage, b) for a, b in _images(source, place)]
+
+
+def _images(source: Stored, place: Stored) -> list[tuple[Stored, Stored]]:
+    """Both as matrices: one pair, or else one for each of a batch."""
+    if whole := _as_matrices(source, place):
+        return [whole]
+    batch = max(range(len(place.shape)), key=lambda at: place.strides[at] * (place.shape[at] > 1))
+    found = []
+    for index in range(place.shape[batch]):
+        one = range(index, index + 1)
+        if not (pair := _as_matrices(source.take(batch, one), place.take(batch, one))):
+            return []
+        found.append(pair)
+    return found
+
+
+def _transpose_image(
+    builder: NetworkBuilder, source: Stored, stage: OutputStage, place: Stored
+) -> tuple[Stored, Stored]:
     move, image = (_to_pixels, place) if source.strides[0] == 1 else (_to_planes, source)
     count, width = source.shape[0], image.storage.shape[1]
     run = next((x for size in (gcd(width, count), count) for x in _RUNS if size % x == 0), LANES)
