@@ -93,6 +93,13 @@ def test_the_weights_are_not_spread_over_planes_of_few_pixels(target):
     assert (convolution.ifm.shape[2], np.prod(convolution.ofm.shape)) == (48, 4 * 64)
 
 
+def test_a_planar_operand_is_transposed_before_it_is_added():
+    b = Images()
+    x, planes = b.variable((1, 32, 32, 16)), b.image(32, 32, 16)
+    y = b.scale(b.add(b.widen(x), b.widen(planes)), 0.5)
+    assert b.figures(y, target=TARGETS[0], optimise="performance")[1] < 4 * np.prod(y.shape)
+
+
 def test_a_border_of_planes_is_left_to_the_convolution():
     b = Images()
     x = b.pad(b.variable((1, 3, 16, 16)), [(0, 0), (0, 0), (1, 1), (1, 1)], 0)

@@ -14,6 +14,7 @@ from tosa_lower.ethosu.legalize.elementwise.addition import Operand, addition_fi
 from tosa_lower.ethosu.legalize.values import kernels
 from tosa_lower.ethosu.legalize.values.copying import copied, copy
 from tosa_lower.ethosu.legalize.values.extremes import wide_extreme
+from tosa_lower.ethosu.legalize.values.network_builder import NetworkBuilder
 from tosa_lower.ethosu.legalize.values.output_stage import (
     IDENTITY,
     INT16,
@@ -175,6 +176,11 @@ def _narrow_constant(x: LazyTensor, itemsize: int) -> Operand | None:
     return None
 
 
+def _takes_one_lane(operand: Stored, builder: NetworkBuilder) -> bool:
+    """Whether its channels lie apart, so that a transposing copy would be faster than using it."""
+    return not (builder.reorders or operand.has_channels or operand.strides[-1] == 0)
+
+
 def _alike(x: LazyTensor, a: Stored, b: Stored) -> list[Stored]:
     """Both strided and of one type."""
     itemsize = max(a.itemsize, b.itemsize)
@@ -183,9 +189,9 @@ def _alike(x: LazyTensor, a: Stored, b: Stored) -> list[Stored]:
         if stored.itemsize < itemsize:
             with x.builder.copying("the operands differ in element size"):
                 return copied(x.builder, stored, IDENTITY, itemsize)
-        if stored.is_strided:
+        if stored.is_strided and not _takes_one_lane(stored, x.builder):
             return stored
-        with x.builder.copying("an operand is not evenly spaced"):
+        with x.builder.copying("an operand is not evenly spaced, or not in the result's order"):
             bits = copied(x.builder, replace(stored, signed=True, zero_point=0), IDENTITY, itemsize)
         return replace(bits, signed=stored.signed, zero_point=stored.zero_point)
 
