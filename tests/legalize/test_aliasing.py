@@ -66,3 +66,11 @@ def test_a_border(border, optimise):
     x, padding = b.variable((1, 30, 20, 5)), b.constant([0, 0, *[border] * 6], DType.SHAPE)
     shape = (1, *(size + 2 * border for size in x.shape[1:]))
     b.check(b.op("PAD", [x, padding, b.constant(-3, INT8)], shape), optimise=optimise)
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+def test_padded_channels_are_not_fetched_from_flash_for_each_row(target):
+    b = Blocks()
+    y = b.pad(b.variable((1, 40, 92, 1)), [(0, 0), (0, 0), (0, 0), (0, 3)], 7)
+    reads = [view for each in b.check(y, target=target) for view in each.reads]
+    assert sum(np.prod(view.shape) for view in reads if view.buffer.data is not None) <= 92 * 3

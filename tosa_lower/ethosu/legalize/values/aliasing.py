@@ -48,16 +48,17 @@ def _separated(operation: Operation, name: str, axis: int) -> Iterator[Operation
     def reading(part: Operation, operand: View) -> Operation:
         return replace(part, **{name: operand})  # type: ignore[arg-type]
 
+    repeats = _repeats(operation.ofm.shape, axis)
     is_small = prod(view.shape) * view.buffer.itemsize <= _SMALL_CONSTANT_BYTES
     if view.buffer.data is not None and is_small:
         yield reading(operation, _written_out(view, view.buffer.data))
     elif not _is_pointwise(operation, axis):
         copy, dense = _copied(operation, view)
         yield from (copy, reading(operation, dense))
-    elif view.strides[axis] or (repeats := _repeats(operation.ofm.shape, axis)) == 1:
+    elif view.strides[axis] or (repeats == 1 and view.buffer.data is None):
         period = _period(view, axis)
         yield from (_part(operation, axis, range(at, size, period)) for at in range(period))
-    else:
+    else:  # Even one row of a constant is copied, so that no part has to fetch it from flash.
         copy, dense = _copied(operation, _take(view, axis, range(repeats)))
         yield copy
         for indices in _shares(size, repeats, axis):
