@@ -3,7 +3,12 @@
 import math
 
 from tosa_lower.converters.arithmetic.fixed import Fixed, fixed, in_units, widened
-from tosa_lower.converters.arithmetic.inverse import inverse_root, spare_bit_pairs, store_shares
+from tosa_lower.converters.arithmetic.inverse import (
+    inverse_root,
+    raised_to,
+    spare_bit_pairs,
+    store_shares,
+)
 from tosa_lower.converters.arithmetic.moments import Rows, deviations_and_inverse
 from tosa_lower.converters.blocks.conversion import Conversion, Imprecise
 from tosa_lower.converters.reduce import summed
@@ -88,6 +93,6 @@ def _from_deviations(c: Conversion, layer: Normalize, x: Fixed, count: int) -> t
         deviation, epsilon = c.mul(deviation, twice, 1), c.mul(epsilon, twice, 1)
         least = least * 2**28 / (least + 2 * count + 4)
     lowest = int(least / 2)
-    root = inverse_root(c, c.binary("MAXIMUM", squares(), lowest), lowest, bits)
+    root = inverse_root(c, raised_to(c, squares(), lowest), lowest, bits)
     scale = root.scale * math.sqrt(count) / 2**15
     return Fixed(deviation, 1.0, 2**30), root._replace(scale=scale)

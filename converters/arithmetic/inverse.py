@@ -41,6 +41,15 @@ def most_spare_bit_pairs(least: int) -> int:
     return (30 - least.bit_length()) // 2
 
 
+def raised_to(c: Conversion, x: Value, least: int) -> Value:
+    """Adds `least` to values from 0 up to it, and leaves the others, which are below 2**30.
+
+    That keeps a flat row's spread in range without MAXIMUM, which an Ethos-U55 lacks in 32 bits.
+    """
+    is_below = shift_right(c, c.sub(x, least + 2**30), 31)
+    return c.sub(x, c.mul(is_below, least))
+
+
 def reciprocal(c: Conversion, x: Value, least: int, bits: int) -> Fixed:
     """1/x to `bits` bits, for `least <= x < 2**31`."""
     most_spare = 31 - least.bit_length()

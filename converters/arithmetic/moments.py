@@ -15,6 +15,7 @@ from tosa_lower.converters.arithmetic.fixed import Fixed, in_units, widened
 from tosa_lower.converters.arithmetic.inverse import (
     inverse_root,
     most_spare_bit_pairs,
+    raised_to,
     shift_left,
     shift_right,
     spare_bit_pairs,
@@ -118,9 +119,9 @@ def _in_fixed_point(
     if rows.centre:
         total = in_units(c, sums, 1 / times)
         spread = c.sub(spread, c.mul(total, total))
-    least = int(rows.least * gain) + epsilon
-    spread = c.binary("MAXIMUM", c.add(spread, epsilon) if epsilon else spread, least)
-    root = inverse_root(c, spread, least, bits)
+    least = int(rows.least * gain)
+    spread = raised_to(c, spread, least)
+    root = inverse_root(c, c.add(spread, epsilon) if epsilon else spread, least + epsilon, bits)
     deviations = _deviations(c, rows, times * count, total)
     return deviations, root._replace(scale=root.scale * math.sqrt(gain))
 
@@ -149,7 +150,7 @@ def _in_floating_point(
     spare = spare_bit_pairs(c, whole)
     amount = c.add(spare, spare)
     excess = c.mul(c.binary("LOGICAL_LEFT_SHIFT", 1, amount), fraction, places)
-    spread = c.binary("MAXIMUM", c.sub(shift_left(c, whole, amount), excess), _LEAST_SCALED)
+    spread = raised_to(c, c.sub(shift_left(c, whole, amount), excess), _LEAST_SCALED)
     root = inverse_root(c, spread, _LEAST_SCALED, bits)
     most_spare = most_spare_bit_pairs(rounded_up)
     value = shift_right(c, root.value, c.sub(most_spare, spare))

@@ -5,6 +5,8 @@ import pytest
 
 import tosa_lower
 from support.npu_blocks import INT8, Blocks
+from support.onnx_models import Net, assert_close, run_onnxruntime
+from support.onnx_regions import data
 from tosa_lower.base.ports import Port
 from tosa_lower.errors import Error, Refused
 from tosa_lower.ethosu import sim
@@ -164,3 +166,12 @@ def test_a_u85_program_runs_on_the_simulator():
     x = np.random.default_rng(0).integers(-128, 128, (1, 64, 64, 1), np.int8)
     (found,), (wanted,) = compiled.run([x]).values(), compiled.lowered.run([x]).values()
     assert wanted.any() and np.array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("length", [48, 768])
+def test_vela_takes_our_layer_normalisation(length):
+    net = Net(17)
+    y = net.op("LayerNormalization", data(net, 6, length), np.ones(length, np.float32))
+    model = net.model(net.q(y, 0.03))
+    (got,) = tosa_lower.compile(model, U55.name, backend="vela").run(net.feeds).values()
+    assert_close(got, run_onnxruntime(model, net.feeds)[0], steps=1)
