@@ -10,11 +10,11 @@ from support.stateful_models import assert_sequence, frames_for, litert_sequence
 from support.tflite_models import reference_interpreter
 
 VELA = {
-    "traffic_model": (1, 2_036_912, 12_721_716),
-    "movenet_lightning": (29, 1_110_272, 7_984_462),
-    "posenet": (1, 4_096_768, 15_664_912),
+    "traffic_model": (1, 2_036_912, 12_590_868),
+    "movenet_lightning": (29, 1_110_272, 7_910_526),
+    "posenet": (1, 3_415_232, 15_291_865),
 }
-"""CPU operators, SRAM and cycles of 5.2.0's Performance, from benchmarks/cpu_operators.py."""
+"""CPU operators, SRAM and cycles of 5.3.0's Performance, from benchmarks/cpu_operators.py."""
 
 
 @pytest.mark.parametrize("name", VELA)
